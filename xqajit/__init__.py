@@ -1,0 +1,1 @@
+"""A kernel factory for LLM inference."""
