@@ -1,0 +1,44 @@
+"""GPU architectures."""
+
+import re
+from dataclasses import dataclass
+
+from xqajit.errors import SpecError
+
+KIB = 1024
+RESERVED_SHARED_BYTES = KIB  # the driver's share of each block
+_SHARED_KIB_PER_SM = {80: 164, 87: 164, 90: 228, 100: 228, 101: 228, 103: 228, 110: 228}
+_SMALLEST_SHARED_KIB = 100
+
+
+@dataclass(frozen=True)
+class Arch:
+    number: int
+
+    @classmethod
+    def parse(cls, name: "str | Arch") -> "Arch":
+        """A chip has one build whatever the suffix, so that `warm` and the GPU arrive at the same key."""
+        if isinstance(name, Arch):
+            return name
+        match = re.fullmatch(r"sm_?([0-9]{2,3})[af]?", str(name), re.IGNORECASE)
+        if not match or int(match[1]) < 80:
+            raise SpecError(f"arch={name!r} is not supported; use sm_80 or later, such as sm_80, sm_90a or sm_120")
+        return cls(int(match[1]))
+
+    def __str__(self) -> str:
+        return "sm_90a" if self.has_wgmma else f"sm_{self.number}"
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.number == 90
+
+    @property
+    def has_fp8_cvt(self) -> bool:
+        return self.number >= 89
+
+    @property
+    def shared_bytes_per_sm(self) -> int:
+        return KIB * _SHARED_KIB_PER_SM.get(self.number, _SMALLEST_SHARED_KIB)
+
+    def shared_bytes_per_block(self, blocks_per_sm: int = 1) -> int:
+        return self.shared_bytes_per_sm // blocks_per_sm - RESERVED_SHARED_BYTES

@@ -1,0 +1,28 @@
+"""A compiled kernel, and the key that names it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xqajit.jit import nvrtc
+from xqajit.jit.arch import Arch
+
+Origin = Literal["memory", "disk", "bundle", "compiled"]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    key: str
+    source: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    ptx: str = field(repr=False)
+    registers: int
+    stack_bytes: int  # spills included
+    shared_bytes: int  # static and dynamic
+    origin: Origin
+
+
+def key_of(source: str, arch: Arch) -> str:
+    """The options name the architecture."""
+    return hashlib.sha256(json.dumps([nvrtc.version(), nvrtc.options(arch)]).encode() + source.encode()).hexdigest()

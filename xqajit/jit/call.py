@@ -1,0 +1,84 @@
+"""The record that an op's `prepare` function writes: which kernels, on which grids, with which arguments."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from xqajit.emulator import TensorMap
+from xqajit.errors import InputError
+from xqajit.jit.arch import Arch
+from xqajit.jit.op import Plan, op_of
+from xqajit.jit.spec import Spec
+from xqajit.runtime.recipe import COUNTERS_VIEW, NULL, Step, scratch_view
+from xqajit.runtime.record import Program
+from xqajit.runtime.view import View, dense_strides
+
+AnySpec = TypeVar("AnySpec", bound=Spec)
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+
+
+class Call:
+    """`prepare(call, **arguments)` gets views for arrays, runs once per signature, and returns the result's views."""
+
+    counters = COUNTERS_VIEW
+
+    def __init__(
+        self, arch: Arch, sm_count: int, given: int, program: Callable[[Spec, Arch], Program], pinned: Spec | None
+    ) -> None:
+        self.arch, self.sm_count = arch, sm_count
+        self.allocated: list[View] = []
+        self.steps: list[Step] = []
+        self._given, self._program, self._pinned = given, program, pinned
+
+    def resolve(self, wanted: AnySpec) -> AnySpec:
+        """The spec to launch: `wanted`, or that of the `Kernel` which was called, if it serves these arguments."""
+        pinned = self._pinned
+        if pinned is None or type(pinned) is not type(wanted):
+            return wanted
+        for name in pinned.differences(wanted):
+            built, needed = getattr(pinned, name), getattr(wanted, name)
+            raise InputError(f"this kernel was built for {name}={built!r}, but the arguments need {name}={needed!r}")
+        return cast(AnySpec, pinned)
+
+    def plan(self, spec: Spec) -> Plan:
+        return op_of(spec).plan(spec, self.arch)
+
+    def empty(self, name: str, shape: Sequence[int], dtype: str) -> View:
+        """A dense array that each call allocates, of the first argument's kind."""
+        self.allocated.append(View(name, self._given + len(self.allocated), tuple(shape), dense_strides(shape), dtype))
+        return self.allocated[-1]
+
+    def scratch(self, size: int) -> View:
+        """Uninitialised bytes for one launch. A launch that has them may also use `counters`."""
+        return scratch_view(size)
+
+    def launch(
+        self,
+        spec: Spec,
+        grid: int | Sequence[int],
+        values: Mapping[str, Any],
+        writes: Iterable[View | None],
+        tensor_maps: Sequence[tuple[View, TensorMap]] = (),
+    ) -> None:
+        """`values` has every field of the plan's struct, with a view or None for a pointer. An empty grid is skipped."""
+        x, y, z = (*([grid] if isinstance(grid, int) else grid), 1, 1)[:3]
+        if not x * y * z:
+            return
+        if any(size > limit for size, limit in zip((x, y, z), _GRID_LIMITS, strict=True)):
+            raise InputError(f"the arrays need a grid of {(x, y, z)} blocks, beyond CUDA's limit of {_GRID_LIMITS}")
+        spec = self.resolve(spec)
+        params = self.plan(spec).params
+        pointers = [values[name] for name in params.pointers]
+        for _, tensor_map in tensor_maps:
+            tensor_map.check()
+        self.steps.append(
+            Step(
+                scalars=params.pack_scalars(values),
+                program=self._program(spec, self.arch),
+                grid=(x, y, z),
+                pointer_block=params.pointer_block,
+                pointer_slots=tuple(NULL if view is None else view.slot for view in pointers),
+                tensor_maps=tuple((view.slot, tensor_map) for view, tensor_map in tensor_maps),
+                views=tuple(dict.fromkeys(filter(None, [*pointers, *(view for view, _ in tensor_maps)]))),
+                written=frozenset(view.slot for view in writes if view),
+            )
+        )

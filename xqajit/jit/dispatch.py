@@ -1,0 +1,74 @@
+"""From a call's arguments to its launches. The checks run once for each signature; later calls only add addresses."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xqajit.errors import InputError
+from xqajit.jit.arch import Arch
+from xqajit.jit.call import Call
+from xqajit.jit.op import op_of
+from xqajit.jit.spec import Spec
+from xqajit.runtime.arguments import Viewed, split
+from xqajit.runtime.launcher import Launcher
+from xqajit.runtime.recipe import Launch, Recipe
+from xqajit.runtime.record import Program
+
+Prepare = Callable[..., Any]
+_RECIPES_KEPT = 4096
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        launcher: Callable[[int], Launcher],
+        program: Callable[[Spec, Arch], Program],
+        pinned: Spec | None = None,
+        bind: bool = False,
+    ) -> None:
+        self._launcher, self._program, self._pinned = launcher, program, pinned
+        self._finish = Recipe.bind if bind else Recipe.run
+        self._recipes: dict[Any, Recipe] = {}
+
+    def dispatch(self, prepare: Prepare, arguments: dict[str, Any], stream: Any) -> Any:
+        signature, arrays, addresses = split(arguments)
+        try:
+            recipe = self._recipes.get((prepare, signature))
+        except TypeError:  # unhashable, so of no type that an op takes: let `prepare` name it
+            return self._finish(self._prepare(prepare, arguments), arrays, addresses, stream)
+        if recipe is None:
+            if len(self._recipes) >= _RECIPES_KEPT:
+                self._recipes.clear()
+            recipe = self._recipes[prepare, signature] = self._prepare(prepare, arguments)
+        return self._finish(recipe, arrays, addresses, stream)
+
+    def _prepare(self, prepare: Prepare, arguments: dict[str, Any]) -> Recipe:
+        viewed = Viewed(arguments)
+        launcher = self._launcher(viewed.device)
+        call = Call(Arch.parse(launcher.arch), launcher.sm_count, viewed.count, self._program, self._pinned)
+        returned = prepare(call, **viewed.arguments)
+        return Recipe(launcher, viewed.library, viewed.device, call.steps, call.allocated, returned)
+
+
+class Kernel:
+    """One spec's kernel. Call it like the op's function; arguments that need another kernel are refused."""
+
+    def __init__(
+        self, spec: Spec, launcher: Callable[[int], Launcher], program: Callable[[Spec, Arch], Program]
+    ) -> None:
+        self.spec = spec
+        self._function = op_of(spec).function
+        self._runner = Dispatcher(launcher, program, spec)
+        self._binder = Dispatcher(launcher, program, spec, bind=True)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._function(*arguments, **_without_engine(options), engine=self._runner)
+
+    def bind(self, *arguments: Any, **options: Any) -> Launch:
+        """Checks and packs the arguments once. The launch keeps the arrays alive."""
+        return self._function(*arguments, **_without_engine(options), engine=self._binder)
+
+
+def _without_engine(options: dict[str, Any]) -> dict[str, Any]:
+    if options.pop("engine", None) is not None:
+        raise InputError("engine= cannot be given to a kernel, which belongs to the engine that made it")
+    return options

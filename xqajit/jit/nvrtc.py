@@ -1,0 +1,100 @@
+"""CUDA source to cubin, with no nvcc, GPU or driver."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from xqajit.errors import CompileError, SpecError
+from xqajit.jit.arch import Arch
+
+# ptxas succeeds with these, but the kernel is not the one that was written.
+_FATAL_NOTES = re.compile(r"C75(08|10|19)|wgmma.* serialized|setmaxnreg.* ignored")
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    ptx: str
+    registers: int
+    stack_bytes: int  # spills included
+    static_shared_bytes: int
+
+
+def _check(status: Any, *results: Any) -> Any:
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise CompileError(f"NVRTC failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def _read(program: Any, what: str) -> bytes:
+    buffer = bytearray(_check(*getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    _check(*getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+    return bytes(buffer)
+
+
+def _text(program: Any, what: str) -> str:
+    return _read(program, what).rstrip(b"\0").decode()
+
+
+def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
+    """The cubin, the PTX and the log."""
+    program = _check(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        log = _text(program, "ProgramLog")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise CompileError(f"NVRTC failed with {status.name}", log)
+        return _read(program, "CUBIN"), _text(program, "PTX"), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@cache
+def _base_options() -> list[str]:
+    try:
+        release = _check(*nvrtc.nvrtcVersion())
+    except RuntimeError as error:
+        raise CompileError(
+            "NVRTC could not be loaded; install it with pip install 'cuda-toolkit[nvrtc]'", str(error)
+        ) from error
+    if release < (12, 8):
+        raise CompileError(f"NVRTC {release[0]}.{release[1]} was loaded, and xqajit needs 12.8 or later")
+    # NVRTC's own cache calls cuInit, which breaks a process that forks later.
+    return ["--std=c++17", "--minimal", *(["--no-cache"] if release >= (12, 9) else [])]
+
+
+@cache
+def version() -> str:
+    """The loaded compiler's version. nvrtcVersion lacks the patch number, which the header of any PTX has."""
+    _, ptx, _ = _run("", [*_base_options(), "--gpu-architecture=compute_80"])
+    return re.findall(r"release [\d.]+, V([\d.]+)", ptx)[0]
+
+
+def options(arch: Arch) -> list[str]:
+    # Line information lets the emulator, compute-sanitizer and profilers point at the source; the code is the same.
+    return [*_base_options(), f"--gpu-architecture={arch}", "--generate-line-info", "--ptxas-options=--verbose"]
+
+
+def require_support(arch: Arch) -> None:
+    supported = [number for number in _check(*nvrtc.nvrtcGetSupportedArchs()) if number >= 80]
+    if arch.number not in supported:
+        names = ", ".join(str(Arch(number)) for number in supported)
+        raise SpecError(f"arch={arch} is unknown to NVRTC {version()}, which has {names}")
+
+
+def compile_source(source: str, arch: Arch) -> Binary:
+    flags = options(arch)
+    require_support(arch)
+    cubin, ptx, log = _run(source, flags)
+    if _FATAL_NOTES.search(log):
+        raise CompileError("ptxas rewrote the kernel's warpgroup code", log)
+
+    def largest(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, log)), default=0)
+
+    return Binary(
+        cubin, ptx, largest(r"Used (\d+) reg"), largest(r"(\d+) bytes stack frame"), largest(r"(\d+) bytes smem")
+    )

@@ -1,0 +1,1 @@
+"""The ops. Importing one registers it with the factory."""

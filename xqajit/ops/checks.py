@@ -1,0 +1,87 @@
+"""Checks of arguments that several ops take."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from xqajit import dtypes
+from xqajit.errors import InputError
+from xqajit.runtime.view import View, array
+
+INT_MAX = 2**31 - 1
+_FLOAT_MAX, _FLOAT_TINY = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
+
+
+def shown(value: object) -> str:
+    return f"an array of shape {list(value.shape)}" if isinstance(value, View) else repr(value)
+
+
+def integer(name: str, value: Any, lowest: int = 1, highest: int = INT_MAX) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not lowest <= int(value) <= highest:
+        raise InputError(f"{name}={shown(value)} must be an integer from {lowest} to {highest}")
+    return int(value)
+
+
+def real(name: str, value: Any, *, positive: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (_FLOAT_TINY if positive else -_FLOAT_MAX) <= number <= _FLOAT_MAX:
+        raise InputError(f"{name}={shown(value)} must be a {'positive ' * positive}number that float32 can hold")
+    return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name}={shown(value)} must be True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{name}={shown(value)} must be one of {', '.join(allowed)}")
+    return value
+
+
+def stored_type(view: View, kv_dtype: object = None) -> str:
+    """What an array's bytes mean: uint8 stands for fp8."""
+    if kv_dtype is None:
+        return "float8_e4m3" if view.dtype == "uint8" else view.dtype
+    stated = dtypes.parse("kv_dtype", kv_dtype, (*dtypes.HALVES, *dtypes.QUANTIZED), InputError)
+    if stated != view.dtype and not (view.dtype == "uint8" and stated in dtypes.FP8):
+        raise InputError(f"kv_dtype={kv_dtype!r} contradicts {view.name}, which has type {view.dtype}")
+    return stated
+
+
+@dataclass(frozen=True)
+class Scale:
+    """real = stored × scale: a number, or an array that the kernel reads."""
+
+    value: float = 1.0
+    values: View | None = None
+    stride: int = 0
+
+    @staticmethod
+    def declarations(name: str) -> tuple[str, ...]:
+        """The struct's fields, which the macro `scale` of templates/common/scale.cuh reads."""
+        return f"const float* {name}s", f"int {name}_stride", f"float {name}"
+
+    def fields(self, name: str) -> dict[str, Any]:
+        return {f"{name}s": self.values, f"{name}_stride": self.stride, name: self.value}
+
+
+def scale(name: str, value: Any, dtype: str, heads: int = 1) -> Scale:
+    """The scale of an array whose stored type is `dtype`: one value, or one for each of `heads`."""
+    if value is None:
+        return Scale()
+    if dtype not in dtypes.QUANTIZED and (isinstance(value, View) or real(name, value) != 1.0):
+        raise InputError(f"{name}={shown(value)} was given for {dtype} data; only 8-bit types have a scale")
+    if not isinstance(value, View):
+        return Scale(real(name, value, positive=True))
+    array(name, value, ["float32"])
+    if value.size != 1 and value.shape != (heads,):
+        allowed = "one value" + f", or one for each of the {heads} KV heads" * (heads > 1)
+        raise InputError(f"{name} has shape {list(value.shape)}; it must hold {allowed}")
+    return Scale(values=value, stride=int(value.size > 1))

@@ -1,0 +1,1 @@
+"""From arrays to launches: views, argument packing and the two launchers."""

@@ -1,0 +1,65 @@
+"""Splits a call's arguments into what decides its recipe and what changes from call to call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xqajit.errors import InputError
+from xqajit.runtime.libraries import HOST, LIBRARY_OF, Library
+
+
+def split(arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], list[Any], list[int]]:
+    """The call's signature, its arrays and their addresses. This runs on every unbound call."""
+    signature: list[Any] = []
+    arrays: list[Any] = []
+    addresses: list[int] = []
+    for name, value in arguments.items():
+        if value is None:
+            continue
+        kind = type(value)
+        library = LIBRARY_OF[kind]
+        if library:
+            address, layout = library.inspect(value)
+            signature += name, kind, layout, address & 15
+            arrays.append(value)
+            addresses.append(address)
+        elif isinstance(value, list | tuple):
+            inner, inner_arrays, inner_addresses = split(dict(enumerate(value)))  # type: ignore[arg-type]
+            signature += name, len(value), inner
+            arrays += inner_arrays
+            addresses += inner_addresses
+        else:
+            signature += name, kind, value  # the type too, since 1, 1.0 and True are equal
+    return tuple(signature), arrays, addresses
+
+
+class Viewed:
+    """The same arguments with views in place of arrays, numbered in the order of `split`."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self._devices: dict[str, int] = {}
+        self._libraries: list[Library] = []
+        self.arguments = {name: self._view(name, value) for name, value in arguments.items()}
+        if not self._devices:
+            name, value = next(iter(arguments.items()))
+            raise InputError(f"{name} must be a NumPy, CuPy, PyTorch or DLPack array, not {type(value).__name__}")
+        (first, self.device), *others = self._devices.items()
+        for name, device in others:
+            if device != self.device:
+                raise InputError(
+                    f"{first} is on {_place(self.device)} and {name} on {_place(device)}; move one of them"
+                )
+        self.library, self.count = self._libraries[0], len(self._libraries)
+
+    def _view(self, name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(self._view(f"{name}[{index}]", item) for index, item in enumerate(value))
+        library = LIBRARY_OF[type(value)]
+        if not library:
+            return value
+        view, self._devices[name] = library.view(name, len(self._libraries), value)
+        self._libraries.append(library)
+        return view
+
+
+def _place(device: int) -> str:
+    return "the host" if device == HOST else f"GPU {device}"

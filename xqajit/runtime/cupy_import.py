@@ -1,0 +1,50 @@
+"""CuPy, imported at the first GPU launch because it takes seconds."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from xqajit.errors import DeviceError
+
+
+@cache
+def import_cupy() -> Any:
+    # CuPy creates its cache folder on import, and fails where it cannot. We load cubins and never use that folder.
+    home = Path("~").expanduser()
+    if not os.access(home, os.W_OK):
+        os.environ.setdefault("CUPY_CACHE_DIR", os.sep)
+    try:
+        return import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(
+            "launching on a GPU needs CuPy: install xqajit with the extra cu13 (driver 580 or later) "
+            f"or cu12 (driver 525 or later), as in pip install '.[cu13]'. Importing it failed with: {error}"
+        ) from error
+
+
+class StreamHandle:
+    """A stream that is not ours, in the two forms that CuPy reads."""
+
+    __slots__ = ("ptr",)
+
+    def __init__(self, handle: int) -> None:
+        self.ptr = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr
+
+
+@contextmanager
+def on_stream(device: int, handle: int) -> Iterator[None]:
+    """CuPy's pool reuses a block in the order of the stream that was current when it was taken."""
+    cuda = import_cupy().cuda
+    with cuda.Device(device):
+        if cuda.get_current_stream().ptr == handle:
+            yield
+        else:
+            with cuda.Stream.from_external(StreamHandle(handle)):
+                yield

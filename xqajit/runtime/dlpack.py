@@ -1,0 +1,70 @@
+"""Reads a DLPack capsule. NumPy and CuPy would do it, but for bfloat16 and fp8."""
+
+import ctypes
+from typing import Any
+
+from xqajit.errors import InputError
+
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_READ_ONLY = 1
+_TYPES = {
+    (0, 8): "int8",
+    (0, 32): "int32",
+    (0, 64): "int64",
+    (1, 8): "uint8",
+    (1, 32): "uint32",
+    (2, 16): "float16",
+    (2, 32): "float32",
+    (4, 16): "bfloat16",
+    (6, 8): "bool",
+    (10, 8): "float8_e4m3",
+    (12, 8): "float8_e5m2",
+}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (("header", ctypes.c_uint64 * 3), ("flags", ctypes.c_uint64), ("tensor", _Tensor))
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def read(producer: Any) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, str, int, bool]:
+    """Address, shape, strides in elements (None where dense), type, device (−1 for the host) and writability."""
+    kind, ordinal = producer.__dlpack_device__()
+    if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise InputError(f"DLPack device type {int(kind)} is neither the host nor a CUDA GPU")
+    on_gpu = kind in (_CUDA, _CUDA_MANAGED)
+    options = {"stream": -1} if on_gpu else {}  # any other value makes a stream wait
+    try:
+        capsule = producer.__dlpack__(max_version=(1, 1), **options)
+    except TypeError:  # the protocol's way to meet a producer from before version 1
+        capsule = producer.__dlpack__(**options)
+    name = _capsule_name(capsule)
+    if name == b"dltensor_versioned":
+        versioned = _Versioned.from_address(_capsule_pointer(capsule, name))
+        tensor, writable = versioned.tensor, not versioned.flags & _READ_ONLY
+    else:
+        tensor, writable = _Tensor.from_address(_capsule_pointer(capsule, name)), True
+    dtype = _TYPES.get((tensor.code, tensor.bits * tensor.lanes), f"DLPack type {tensor.code} of {tensor.bits} bits")
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    return tensor.data + tensor.byte_offset, shape, strides, dtype, int(ordinal) if on_gpu else -1, writable

@@ -1,0 +1,193 @@
+"""The array libraries: how each one describes an array, allocates one, and names its current stream."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xqajit import dtypes
+from xqajit.errors import InputError
+from xqajit.runtime import dlpack
+from xqajit.runtime.cupy_import import import_cupy, on_stream
+from xqajit.runtime.view import View, dense_strides
+
+HOST = -1
+Shape = tuple[int, ...]
+# Shape, strides, type, device and writability, each in the library's own terms, since reading them is on every call.
+Layout = tuple[Any, Any, Any, Hashable, bool]
+
+
+class Library(ABC):
+    strides_in_bytes = False
+    allocator_knows_graphs = False
+    export_may_copy = False
+
+    @abstractmethod
+    def inspect(self, array: Any) -> tuple[int, Layout]:
+        """The address and the layout."""
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        """A function that makes an uninitialised array for use on a stream."""
+
+    @abstractmethod
+    def current_stream(self, device: int) -> Callable[[], int]: ...
+
+    def ordinal(self, name: str, device: Any) -> int:
+        return int(device)
+
+    def address(self, allocated: Any) -> int:
+        return self.inspect(allocated)[0]
+
+    def export(self, allocated: Any, like: Any) -> Any:
+        """An array from `allocator`, as the caller's kind."""
+        return allocated
+
+    def view(self, name: str, slot: int, array: Any) -> tuple[View, int]:
+        """The array's view and its device."""
+        address, (shape, strides, dtype, device, writable) = self.inspect(array)
+        shape, dtype, ordinal = tuple(shape), dtypes.name_of(dtype), self.ordinal(name, device)
+        if dtype not in dtypes.NUMPY:
+            raise InputError(f"{name} has type {dtype}; xqajit takes {', '.join(dtypes.NUMPY)}")
+        itemsize = dtypes.itemsize(dtype)
+        unit = itemsize if self.strides_in_bytes else 1
+        strides = [step * (size > 1) for size, step in zip(shape, strides or dense_strides(shape), strict=True)]
+        if 0 in shape:
+            address, strides = 0, [0] * len(shape)
+        if address % itemsize or any(step % unit for step in strides):
+            raise InputError(f"{name} is not aligned to its {itemsize}-byte elements")
+        alignment = (address | 16) & -(address | 16)
+        return View(name, slot, shape, tuple(step // unit for step in strides), dtype, alignment, writable), ordinal
+
+
+class NumPy(Library):
+    strides_in_bytes = True
+
+    def inspect(self, array: Any) -> tuple[int, Layout]:
+        return array.ctypes.data, (array.shape, array.strides, array.dtype, HOST, array.flags.writeable)
+
+    def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        return lambda stream: np.empty(shape, dtypes.NUMPY[dtype])
+
+    def current_stream(self, device: int) -> Callable[[], int]:
+        return lambda: 0
+
+
+class CuPy(Library):
+    strides_in_bytes = True
+
+    def inspect(self, array: Any) -> tuple[int, Layout]:
+        data = array.data
+        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, True)
+
+    def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        def allocate(stream: int) -> Any:
+            with on_stream(device, stream):
+                return import_cupy().empty(shape, dtypes.NUMPY[dtype])
+
+        return allocate
+
+    def current_stream(self, device: int) -> Callable[[], int]:
+        current = import_cupy().cuda.get_current_stream
+        return lambda: current(device).ptr
+
+
+class Torch(Library):
+    allocator_knows_graphs = True
+
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+
+    def inspect(self, array: Any) -> tuple[int, Layout]:
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, True)
+
+    def address(self, allocated: Any) -> int:
+        return allocated.data_ptr()
+
+    def ordinal(self, name: str, device: Any) -> int:
+        if device.type not in ("cpu", "cuda"):
+            raise InputError(f"{name} is on {device}; it must be on the CPU or a CUDA GPU")
+        return device.index if device.type == "cuda" else HOST
+
+    def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        torch = self._torch
+        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
+        empty = partial(torch.empty, shape, dtype=getattr(torch, dtype.replace("e4m3", "e4m3fn")), device=place)
+        current = self.current_stream(device)
+
+        def allocate(stream: int) -> Any:
+            if stream == current():
+                return empty()
+            # The allocator reuses a block in the order of the stream that it was taken on.
+            other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
+            with torch.cuda.stream(other):
+                return empty()
+
+        return allocate
+
+    def current_stream(self, device: int) -> Callable[[], int]:
+        if device == HOST:
+            return lambda: 0
+        # What torch's own generated code calls; torch.cuda.current_stream() builds an object first.
+        return partial(self._torch._C._cuda_getCurrentRawStream, device)
+
+
+class DLPack(Library):
+    """Any other producer. NumPy or CuPy allocates for it, and its array-API namespace takes the result over."""
+
+    export_may_copy = True
+
+    def inspect(self, array: Any) -> tuple[int, Layout]:
+        address, shape, strides, dtype, device, writable = dlpack.read(array)
+        return address, (shape, strides, dtype, device, writable)
+
+    def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        return (NumPy() if device == HOST else CuPy()).allocator(shape, dtype, device)
+
+    def address(self, allocated: Any) -> int:
+        return allocated.ctypes.data if isinstance(allocated, np.ndarray) else allocated.data.ptr
+
+    def export(self, allocated: Any, like: Any) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            return allocated
+        namespace = like.__array_namespace__()
+        return namespace.asarray(allocated) if isinstance(allocated, np.ndarray) else namespace.from_dlpack(allocated)
+
+    def current_stream(self, device: int) -> Callable[[], int]:
+        def current() -> int:
+            if device != HOST:
+                raise InputError("stream= is required: a DLPack producer has no current stream that xqajit can ask for")
+            return 0
+
+        return current
+
+
+class _LibraryOfType(dict[type, Library | None]):
+    def __missing__(self, kind: type) -> Library | None:
+        # A library that nobody has imported has no arrays, so none is imported here.
+        for module, name, library in (
+            ("numpy", "ndarray", NumPy),
+            ("torch", "Tensor", Torch),
+            ("cupy", "ndarray", CuPy),
+        ):
+            if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+                return self.setdefault(kind, library())
+        return self.setdefault(kind, DLPack() if hasattr(kind, "__dlpack__") else None)
+
+
+LIBRARY_OF = _LibraryOfType()
+
+
+def stream_handle(stream: Any) -> int:
+    if isinstance(stream, int | np.integer) and not isinstance(stream, bool) and stream >= 0:
+        return int(stream)
+    if hasattr(stream, "cuda_stream"):
+        return int(stream.cuda_stream)
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    if hasattr(stream, "ptr"):
+        return int(stream.ptr)
+    raise InputError(f"stream={stream!r} must be a CUDA stream object or its integer handle")

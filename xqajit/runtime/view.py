@@ -1,0 +1,67 @@
+"""What an op knows about an array: everything but its address and its contents."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xqajit import dtypes
+from xqajit.errors import InputError
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    slot: int  # where a call keeps this array's address
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements; 0 on an axis that is never stepped along
+    dtype: str
+    address_alignment: int = 16  # the largest power of two, up to 16, that divides the address
+    writable: bool = True
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return dtypes.itemsize(self.dtype)
+
+    @property
+    def alignment(self) -> int:
+        """The largest power of two, up to 16, that divides the address of every row."""
+        return math.gcd(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+
+
+def array(
+    name: str, value: object, types: Sequence[str], shape: Sequence[int | str] | None = None, *, written: bool = False
+) -> View:
+    """Checks an array argument. A string in `shape` names an axis of any size."""
+    if not isinstance(value, View):
+        raise InputError(f"{name} must be a NumPy, CuPy, PyTorch or DLPack array, not {type(value).__name__}")
+    if value.dtype not in types:
+        raise InputError(f"{name} has type {value.dtype}; it must be {' or '.join(types)}")
+    if shape is not None and not _matches(value.shape, shape):
+        raise InputError(f"{name} has shape {list(value.shape)}; it must be [{', '.join(map(str, shape))}]")
+    if value.size and value.ndim and value.shape[-1] > 1 and value.strides[-1] != 1:
+        raise InputError(f"{name} has a stride of {value.strides[-1]} on its last axis, which must be contiguous")
+    if written and not value.writable:
+        raise InputError(f"{name} is read-only, and this call writes to it")
+    if (
+        written
+        and value.size
+        and any(size > 1 and not step for size, step in zip(value.shape, value.strides, strict=True))
+    ):
+        raise InputError(f"{name} is broadcast (it has a stride of 0), and this call writes to it")
+    return value
+
+
+def _matches(actual: Sequence[int], wanted: Sequence[int | str]) -> bool:
+    return len(actual) == len(wanted) and all(isinstance(w, str) or a == w for a, w in zip(actual, wanted, strict=True))
