@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.jit.spec import Spec
+from xqajit.ops.rope.frequencies import STYLES
+
+
+@dataclass(frozen=True)
+class AppendSpec(Spec):
+    """The kernel of `append_kv`. The page size, the layout and the head count are run-time values."""
+
+    op: ClassVar[str] = "append_kv"
+    head_size: int
+    dtype: str = "bfloat16"
+    kv_dtype: str | None = None
+    rope_style: str = "none"
+
+    def __post_init__(self) -> None:
+        self._integer("head_size", 8, 512, multiple_of=8)
+        self._dtype("dtype", dtypes.HALVES)
+        self._dtype("kv_dtype", (self.dtype, *dtypes.QUANTIZED), default=self.dtype)
+        self._choice("rope_style", ("none", *STYLES))
+
+
+@dataclass(frozen=True)
+class AppendMlaSpec(Spec):
+    """The kernel of `append_mla`. The widths of the two parts are run-time values."""
+
+    op: ClassVar[str] = "append_mla"
+    dtype: str = "bfloat16"
+    kv_dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        self._dtype("dtype", dtypes.HALVES)
+        self._dtype("kv_dtype", (self.dtype, *dtypes.QUANTIZED), default=self.dtype)

@@ -1,0 +1,3 @@
+from xqajit.ops.concat_mla.spec import ConcatMlaSpec
+
+__all__ = ["ConcatMlaSpec"]

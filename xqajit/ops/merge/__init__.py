@@ -1,0 +1,3 @@
+from xqajit.ops.merge.spec import MergeSpec
+
+__all__ = ["MergeSpec"]

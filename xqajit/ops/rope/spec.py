@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.jit.spec import Spec
+from xqajit.ops.rope.frequencies import STYLES
+
+
+@dataclass(frozen=True)
+class RopeSpec(Spec):
+    """The kernel of `apply_rope` and `rope_qkv`. Frequencies, `rotary_dim` and head counts are run-time values."""
+
+    op: ClassVar[str] = "rope"
+    head_size: int
+    dtype: str = "bfloat16"
+    rope_style: str = "neox"
+
+    def __post_init__(self) -> None:
+        self._integer("head_size", 8, 512, multiple_of=8)
+        self._dtype("dtype", (*dtypes.HALVES, "float32"))
+        self._choice("rope_style", STYLES)

@@ -1,0 +1,3 @@
+from xqajit.ops.rwkv.spec import RwkvSpec
+
+__all__ = ["RwkvSpec"]

@@ -1,0 +1,22 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.jit.spec import Spec
+
+TYPES = (*dtypes.HALVES, "float32")
+
+
+@dataclass(frozen=True)
+class RwkvSpec(Spec):
+    """The kernel of `wkv6`, or with kind="gla" of `gated_linear_attention`. `dtype` is that of r, k and v."""
+
+    op: ClassVar[str] = "rwkv"
+    head_size: int
+    dtype: str = "float32"
+    kind: str = "wkv6"
+
+    def __post_init__(self) -> None:
+        self._integer("head_size", 8, 512, multiple_of=8)
+        self._dtype("dtype", TYPES)
+        self._choice("kind", ("wkv6", "gla"))
