@@ -1,0 +1,85 @@
+"""The emulator's public face."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+
+from xqajit.errors import SpecError
+
+from .architecture import Architecture
+from .arguments import Buffer, TensorMap
+from .profile import Profile
+
+# Launches share decoded kernels and their registers. They hold the GIL nearly throughout, so taking turns costs little.
+_launching = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_launching.acquire, after_in_parent=_launching.release, after_in_child=_launching.release
+    )
+
+
+class Emulator:
+    """A GPU of the given architecture and SM count. `seed` chooses the order in which blocks run."""
+
+    def __init__(self, arch: str = "sm_90a", sm_count: int = 4, seed: int = 0) -> None:
+        self._architecture = Architecture.parse(arch)
+        if isinstance(sm_count, bool) or not isinstance(sm_count, Integral) or sm_count < 1:
+            raise SpecError(f"sm_count is {sm_count!r}, and must be a positive integer")
+        self.arch = arch
+        self.sm_count = int(sm_count)
+        self.seed = seed
+        self._profiles: dict[int, Profile] = {}
+
+    def __repr__(self) -> str:
+        return f"Emulator({self.arch!r}, sm_count={self.sm_count}, seed={self.seed})"
+
+    @contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Counts the launches on this emulator, from any thread, until the block ends. Profiles may nest."""
+        profile = Profile()
+        self._profiles[id(profile)] = profile
+        try:
+            yield profile
+        finally:
+            del self._profiles[id(profile)]
+
+    def launch(
+        self,
+        ptx: str,
+        *,
+        grid: tuple[int, int, int],
+        threads: int,
+        shared_bytes: int,
+        params: Sequence[bytes | TensorMap],
+        buffers: Sequence[Buffer],
+        source: str = "",
+    ) -> None:
+        """Runs the PTX's one kernel to its end, or raises KernelFault.
+
+        `shared_bytes` is the dynamic shared memory. `buffers` are all the global memory that the kernel may touch,
+        and must stay alive during the call. A fault quotes the lines of `source` that the PTX's `.loc` names.
+        """
+        from . import launcher  # a process that only uses a GPU never pays for importing the interpreter
+
+        with _launching:
+            _warn_once()
+            profiles = list(self._profiles.values())
+            counted = Profile() if profiles else None
+            launcher.run(
+                ptx, grid, threads, shared_bytes, params, buffers, source,
+                self._architecture, self.sm_count, self.seed, counted,
+            )  # fmt: skip
+            if counted:
+                for profile in profiles:
+                    profile.add(counted)
+
+
+@cache
+def _warn_once() -> None:
+    logging.getLogger("xqajit").warning(
+        "Host arrays run on the PTX emulator, which is slow. Use device arrays for speed."
+    )

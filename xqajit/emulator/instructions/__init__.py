@@ -1,0 +1,37 @@
+"""The instruction models. Importing a module registers its opcodes."""
+
+from . import (
+    atomic,
+    bulk,
+    compare,
+    control,
+    convert,
+    copy,
+    floating,
+    integer,
+    matrix,
+    mbarrier,
+    memory,
+    move,
+    warp,
+    wgmma,
+)
+from .operation import decode
+
+__all__ = [
+    "atomic",
+    "bulk",
+    "compare",
+    "control",
+    "convert",
+    "copy",
+    "decode",
+    "floating",
+    "integer",
+    "matrix",
+    "mbarrier",
+    "memory",
+    "move",
+    "warp",
+    "wgmma",
+]
