@@ -21,6 +21,7 @@ class Artifact:
     stack_bytes: int  # spills included
     shared_bytes: int  # static and dynamic
     origin: Origin
+    compile_seconds: float  # when it was compiled, wherever that was
 
 
 def key_of(source: str, arch: Arch) -> str:

@@ -1,30 +1,33 @@
 """The factory's front: a spec in, a kernel out."""
 
-import logging
 import os
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from xqajit.emulator import Emulator
-from xqajit.errors import InputError
-from xqajit.jit import nvrtc
+from xqajit.errors import CacheMiss, InputError
 from xqajit.jit.arch import Arch
-from xqajit.jit.artifact import Artifact, key_of
+from xqajit.jit.artifact import Artifact
 from xqajit.jit.dispatch import Dispatcher, Kernel, Prepare
+from xqajit.jit.entry import Entry
 from xqajit.jit.op import op_of
-from xqajit.jit.render import render
 from xqajit.jit.spec import Spec
+from xqajit.jit.supply import Order, Supply
+from xqajit.jit.threads import thread_lock
 from xqajit.runtime.launcher import HostLauncher, Launcher
 from xqajit.runtime.libraries import HOST
 from xqajit.runtime.record import Program
 
-logger = logging.getLogger("xqajit")
-
 
 class Engine(Dispatcher):
+    """Looks for a kernel in memory, in `cache_dir` and in each of `bundles`, and else compiles it.
+
+    XQAJIT_CACHE_DIR and XQAJIT_BUNDLES stand in for the first two, and XQAJIT_NO_COMPILE=1 forbids compiling.
+    Host arrays run on `emulator`. An engine may be shared by threads, and inherited by a fork.
+    """
+
     def __init__(
         self,
         cache_dir: str | os.PathLike[str] | None = None,
@@ -33,32 +36,54 @@ class Engine(Dispatcher):
         emulator: Emulator | None = None,
     ) -> None:
         super().__init__(self._launcher_for, self._program_for)
+        if emulator is not None and not isinstance(emulator, Emulator):
+            raise InputError(f"emulator={emulator!r} must be an xqajit.Emulator, such as xqajit.Emulator('sm_90a')")
         self.emulator = emulator or Emulator()
+        self._emulator_was_chosen = emulator is not None
+        self._supply = Supply(cache_dir, bundles, allow_compile)
         self._artifacts: dict[tuple[Spec, Arch], Artifact] = {}
+        self._entries: dict[str, Entry] = {}  # by key, which specs that render alike share
 
     def compile(self, spec: Spec, arch: str | Arch) -> Artifact:
         """Needs no GPU and no driver."""
-        op, arch = op_of(spec), Arch.parse(arch)
+        op_of(spec)
+        arch = Arch.parse(arch)
         if known := self._artifacts.get((spec, arch)):
             return known
-        plan = op.plan(spec, arch)
-        source = render(plan, arch)
-        started = time.perf_counter()
-        binary = nvrtc.compile_source(source, arch)
-        logger.info("compiled %s for %s in %.2f s", spec, arch, time.perf_counter() - started)
-        shared_bytes = binary.static_shared_bytes + plan.shared_bytes
-        artifact = Artifact(
-            key_of(source, arch),
-            source,
-            binary.cubin,
-            binary.ptx,
-            binary.registers,
-            binary.stack_bytes,
-            shared_bytes,
-            "compiled",
-        )
+        order = Order.of(spec, arch)
+        with thread_lock(order.key):
+            if entry := self._entries.get(order.key):
+                artifact = order.artifact(entry, "memory")
+            else:
+                self._entries[order.key], origin = self._supply.fetch(order)
+                artifact = order.artifact(self._entries[order.key], origin)
         self._artifacts[spec, arch] = replace(artifact, origin="memory")
         return artifact
+
+    def preload(self, specs: Iterable[Spec]) -> list[Artifact]:
+        """Loads the kernels now, so that a gap fails at start-up, with one CacheMiss for all that are missing.
+
+        They go to the current GPU, so choose the rank's device first. Where there is no GPU, or the engine was given
+        an emulator, they are fetched for the emulator's architecture.
+        """
+        from xqajit.runtime.devices import present_archs
+
+        if isinstance(specs, str) or not isinstance(specs, Iterable):
+            raise InputError(f"specs={specs!r} must be a list of specs, such as model.specs()")
+        gpu = _current_gpu() if not self._emulator_was_chosen and present_archs() else None
+        arch = Arch.parse((gpu or self.emulator).arch)
+        artifacts, misses = [], []
+        for spec in specs:
+            try:
+                artifacts.append(self.compile(spec, arch))
+            except CacheMiss as miss:
+                misses.append(str(miss))
+                continue
+            if gpu:
+                gpu.load(self._program_for(spec, arch))
+        if misses:
+            raise CacheMiss("\n".join(dict.fromkeys(misses)))
+        return artifacts
 
     def kernel(self, spec: Spec) -> Kernel:
         return Kernel(spec, self._launcher_for, self._program_for)
@@ -82,6 +107,14 @@ class Engine(Dispatcher):
         from xqajit.runtime.gpu import gpu_launcher  # the driver's bindings take a while to import
 
         return gpu_launcher(device)
+
+
+def _current_gpu() -> Any:
+    """Only the current one: a rank that touched its neighbours' GPUs would leave a context on each."""
+    from xqajit.runtime.cupy_import import import_cupy
+    from xqajit.runtime.gpu import gpu_launcher
+
+    return gpu_launcher(import_cupy().cuda.runtime.getDevice())
 
 
 @cache

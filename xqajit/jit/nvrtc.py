@@ -9,6 +9,7 @@ from cuda.bindings import nvrtc
 
 from xqajit.errors import CompileError, SpecError
 from xqajit.jit.arch import Arch
+from xqajit.jit.threads import fork_waits
 
 # ptxas succeeds with these, but the kernel is not the one that was written.
 _FATAL_NOTES = re.compile(r"C75(08|10|19)|wgmma.* serialized|setmaxnreg.* ignored")
@@ -39,6 +40,7 @@ def _text(program: Any, what: str) -> str:
     return _read(program, what).rstrip(b"\0").decode()
 
 
+@fork_waits()
 def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
     """The cubin, the PTX and the log."""
     program = _check(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
@@ -53,6 +55,7 @@ def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
 
 
 @cache
+@fork_waits()
 def _base_options() -> list[str]:
     try:
         release = _check(*nvrtc.nvrtcVersion())

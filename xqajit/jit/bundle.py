@@ -1,0 +1,156 @@
+"""Bundles: flat folders of checksummed kernels, wherever fsspec reaches."""
+
+import json
+import logging
+import os
+import re
+import time
+from contextlib import suppress
+from typing import Any
+
+from xqajit.errors import InputError
+from xqajit.jit import nvrtc
+from xqajit.jit.entry import FORMAT, SUFFIX, DamagedEntry, Entry
+from xqajit.jit.threads import fork_waits, within
+
+logger = logging.getLogger("xqajit")
+
+LABEL = "bundle.json"  # who exported last; read only to explain a miss
+ANSWER_SECONDS = 8.0
+UPLOAD_SECONDS = 60.0
+REST_SECONDS = 60.0  # after a slow failure, so that not every kernel waits for a store that is down
+_SLOW_SECONDS = 1.0
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+class Bundle:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise InputError(f"bundle={location!r} must be a folder or a URL")
+        location = os.fspath(location)
+        self._is_url = "://" in location
+        self._location = location if self._is_url else os.path.abspath(os.path.expanduser(location))
+        self.protocol = location.partition("://")[0] if self._is_url else "file"
+        if self.protocol in ("http", "https") and "?" in location:
+            raise InputError(f"bundle={str(self).partition('?')[0]}?… must name a folder, without a query")
+        self._fault: str | None = None
+        self._resting_until = 0.0
+        self._damaged: dict[str, str] = {}
+        self._file_system()  # so that a missing package shows at start-up
+
+    def __str__(self) -> str:
+        return _CREDENTIALS.sub("", self._location)
+
+    def get(self, key: str) -> Entry | None:
+        started = time.monotonic()
+        if started < self._resting_until:
+            return None
+        try:
+            return Entry.decode(self._read(key + SUFFIX), key)
+        except FileNotFoundError:
+            pass
+        except DamagedEntry as error:
+            self._damaged[key] = str(error)
+            logger.warning("ignoring %s%s in the bundle %s: %s", key, SUFFIX, self, error)
+        except Exception as error:  # each store's client has errors of its own
+            if self._fault is None:
+                logger.warning("the bundle %s cannot be read: %s", self, describe(error))
+            self._fault = describe(error)
+            if time.monotonic() - started > _SLOW_SECONDS:
+                self._resting_until = time.monotonic() + REST_SECONDS
+        return None
+
+    def why_missing(self, key: str) -> str:
+        if key in self._damaged:
+            return f"The bundle {self} has it, but {self._damaged[key]}; export it again."
+        return f"The bundle {self} {self.problem() or 'lacks it'}."
+
+    def problem(self) -> str | None:
+        """What keeps the whole bundle from serving this process, as the rest of a sentence."""
+        if time.monotonic() < self._resting_until:
+            return f"cannot be read: {self._fault}"
+        try:
+            label = json.loads(self._read(LABEL))
+            theirs = {name: label[name] for name in _label()}
+        except FileNotFoundError:
+            return f"does not exist, or was not made by `xqajit warm --export`: it has no {LABEL}"
+        except (ValueError, KeyError, TypeError):
+            return f"has a damaged {LABEL}; export it again"
+        except Exception as error:
+            return f"cannot be read: {describe(error)}"
+        for name, ours in _label().items():
+            if theirs[name] != ours:
+                return (
+                    f"was exported with {name} {theirs[name]}, and this process has {name} {ours}; "
+                    f"install the same {name} version on both sides, or export it again"
+                )
+        return None
+
+    def start_export(self) -> None:
+        """Quick, so that a store that cannot be written shows before anything is compiled."""
+        if self.protocol in ("http", "https"):
+            raise InputError(f"{self} can only be read; export to a folder or to s3://, and serve that")
+        system, root = self._file_system()
+        if not system.async_impl:  # an object store has no folders, and this would create a mistyped bucket
+            within(ANSWER_SECONDS, lambda: system.makedirs(root, exist_ok=True))
+        self._write(LABEL, json.dumps(_label()).encode() + b"\n", ANSWER_SECONDS)
+
+    def put(self, entry: Entry) -> None:
+        """Leaves a whole file as it is, and replaces a damaged one."""
+        try:
+            Entry.decode(self._read(entry.key + SUFFIX), entry.key)
+        except (OSError, DamagedEntry):
+            self._write(entry.key + SUFFIX, entry.encode(), UPLOAD_SECONDS)
+
+    def _read(self, name: str) -> bytes:
+        system, root = self._file_system()
+        return within(ANSWER_SECONDS, lambda: system.cat_file(f"{root}/{name}"))
+
+    def _write(self, name: str, data: bytes, seconds: float) -> None:
+        """A reader sees the whole file or none."""
+        system, root = self._file_system()
+        path, partial = f"{root}/{name}", f"{root}/.{os.urandom(8).hex()}.partial"
+
+        def write() -> None:
+            if system.async_impl:  # an object appears at once
+                system.pipe_file(path, data)
+                return
+            try:
+                system.pipe_file(partial, data)
+                system.mv(partial, path)
+            finally:
+                with suppress(OSError):
+                    system.rm_file(partial)
+
+        within(seconds, write)
+
+    def _file_system(self) -> tuple[Any, str]:
+        """Asked for each time: fsspec keeps one for each process, and a parent's is of no use after a fork."""
+        with fork_waits():
+            import fsspec
+
+        if not self._is_url:
+            return fsspec.filesystem("file"), self._location
+        try:
+            system, root = fsspec.url_to_fs(self._location)
+        except (ImportError, ValueError) as error:
+            extra = _EXTRAS.get(self.protocol)
+            advice = f"; install xqajit with the extra {extra}, as in pip install '.[{extra}]'" if extra else ""
+            raise InputError(f"bundle={self} cannot be opened: {describe(error)}{advice}") from None
+        return system, root.rstrip("/")
+
+
+def describe(error: Exception) -> str:
+    """One line, without the password of any URL in it."""
+    return _CREDENTIALS.sub("", " ".join(str(error).split())) or type(error).__name__
+
+
+def _label() -> dict[str, Any]:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        release = version("xqajit")
+    except PackageNotFoundError:  # run from a source tree
+        release = "unreleased"
+    return {"format": FORMAT, "NVRTC": nvrtc.version(), "xqajit": release}

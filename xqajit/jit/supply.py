@@ -1,0 +1,121 @@
+"""Where a kernel comes from when it is not in memory: the disk cache, a bundle, or NVRTC."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from xqajit.errors import CacheMiss, InputError
+from xqajit.jit import nvrtc, settings
+from xqajit.jit.arch import Arch
+from xqajit.jit.artifact import Artifact, Origin, key_of
+from xqajit.jit.bundle import Bundle
+from xqajit.jit.entry import DamagedEntry, Entry
+from xqajit.jit.op import Plan, op_of
+from xqajit.jit.render import render
+from xqajit.jit.spec import Spec
+from xqajit.jit.store import Store
+
+logger = logging.getLogger("xqajit")
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that is known of a kernel before it is compiled."""
+
+    spec: Spec
+    arch: Arch
+    plan: Plan
+    source: str
+    key: str
+
+    @classmethod
+    def of(cls, spec: Spec, arch: Arch) -> "Order":
+        plan = op_of(spec).plan(spec, arch)
+        source = render(plan, arch)
+        return cls(spec, arch, plan, source, key_of(source, arch))
+
+    def artifact(self, entry: Entry, origin: Origin) -> Artifact:
+        binary = entry.binary
+        return Artifact(
+            key=self.key,
+            source=self.source,
+            cubin=binary.cubin,
+            ptx=binary.ptx,
+            registers=binary.registers,
+            stack_bytes=binary.stack_bytes,
+            shared_bytes=binary.static_shared_bytes + self.plan.shared_bytes,
+            origin=origin,
+            compile_seconds=entry.compile_seconds,
+        )
+
+
+class Supply:
+    def __init__(
+        self, cache_dir: Location | None = None, bundles: Iterable[Location] = (), allow_compile: bool = True
+    ) -> None:
+        if not isinstance(allow_compile, bool):
+            raise InputError(f"allow_compile={allow_compile!r} must be True or False")
+        if isinstance(bundles, str) or not isinstance(bundles, Iterable):
+            bundles = () if bundles is None else [bundles]
+        self.store = Store(cache_dir)
+        self.bundles = [Bundle(location) for location in list(bundles) or settings.bundles()]
+        self.allow_compile = not settings.compiling_forbidden() and allow_compile
+
+    def fetch(self, order: Order) -> tuple[Entry, Origin]:
+        if entry := self.store.get(order.key):
+            return entry, "disk"
+        for bundle in self.bundles:
+            if entry := bundle.get(order.key):
+                self.store.put(entry)
+                return entry, "bundle"
+        nvrtc.require_support(order.arch)
+        if not self.allow_compile:
+            raise self._miss(order)
+        with self.store.compiling(order.key):
+            if entry := self.store.get(order.key):
+                return entry, "disk"
+            entry = _compile(order)
+            self.store.put(entry)
+        return entry, "compiled"
+
+    def _miss(self, order: Order) -> CacheMiss:
+        """The whole text is a manifest: what is not the entry is a comment."""
+        notes = [
+            f"Compiling is forbidden, and {order.spec} for {order.arch} is in no cache or bundle.",
+            self._why_not_cached(order.key),
+            *(bundle.why_missing(order.key) for bundle in self.bundles),
+            f"Put this in a manifest, and run: xqajit warm MANIFEST.toml --arch {order.arch}",
+        ]
+        comments = ["# " + "".join(c if c.isprintable() else " " for c in note) for note in notes]
+        return CacheMiss("\n".join([*comments, order.spec.manifest_entry(), ""]))
+
+    def _why_not_cached(self, key: str) -> str:
+        store = self.store
+        try:
+            store.read(key)
+        except FileNotFoundError:
+            pass
+        except DamagedEntry as error:
+            return f"The cache {store.root} has it, but {error}."
+        except OSError as error:
+            return f"The cache {store.root} cannot be used: {error}."
+        with suppress(OSError, DamagedEntry, IndexError):
+            if (compiler := store.read(store.keys()[-1]).compiler) != nvrtc.version():
+                return (
+                    f"The cache {store.root} was last filled with NVRTC {compiler}, "
+                    f"and this process has NVRTC {nvrtc.version()}."
+                )
+        return f"The cache {store.root} lacks it."
+
+
+def _compile(order: Order) -> Entry:
+    started = time.perf_counter()
+    binary = nvrtc.compile_source(order.source, order.arch)
+    seconds = round(time.perf_counter() - started, 3)
+    logger.info("compiled %s for %s in %.2f s", order.spec, order.arch, seconds)
+    return Entry(order.key, str(order.spec), str(order.arch), nvrtc.version(), seconds, binary)
