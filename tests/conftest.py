@@ -5,8 +5,16 @@ from pathlib import Path
 import pytest
 
 import xqajit
+from xqajit.runtime.devices import present_archs
 
 KERNELS = Path(__file__).parent.parent / "cache" / "kernels"
+
+
+def pytest_collection_modifyitems(items):
+    """`-m on_gpu` selects what runs on a GPU where there is one."""
+    for item in items:
+        if {"engine", "gpu_engine"} & set(item.fixturenames):
+            item.add_marker("on_gpu")
 
 
 @pytest.fixture(scope="session")
@@ -21,5 +29,17 @@ def emulated():
 
 @pytest.fixture(scope="session")
 def engine(emulated):
-    """Runs calls on NumPy arrays."""
-    return emulated()
+    """Runs calls on host arrays: on the GPU where there is one, and else on the emulator."""
+    if not present_archs():
+        return emulated()
+    from xqajit.sweep.mirror import MirrorEngine
+
+    return MirrorEngine(cache_dir=KERNELS)
+
+
+@pytest.fixture(scope="session")
+def gpu_engine():
+    """An ordinary engine, for tests that bring device arrays."""
+    if not present_archs():
+        pytest.skip("needs a GPU")
+    return xqajit.Engine(cache_dir=KERNELS)

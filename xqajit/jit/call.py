@@ -8,8 +8,7 @@ from xqajit.errors import InputError
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import Plan, op_of
 from xqajit.jit.spec import Spec
-from xqajit.runtime.recipe import COUNTERS_VIEW, NULL, Step, scratch_view
-from xqajit.runtime.record import Program
+from xqajit.runtime.record import COUNTERS_VIEW, NULL, Program, Step, scratch_view
 from xqajit.runtime.view import View, dense_strides
 
 AnySpec = TypeVar("AnySpec", bound=Spec)

@@ -6,6 +6,8 @@ from typing import Any
 from xqajit.errors import InputError
 from xqajit.runtime.libraries import HOST, LIBRARY_OF, Library
 
+_SEQUENCES = (list, tuple)
+
 
 def split(arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], list[Any], list[int]]:
     """The call's signature, its arrays and their addresses. This runs on every unbound call."""
@@ -18,11 +20,14 @@ def split(arguments: Mapping[str, Any]) -> tuple[tuple[Any, ...], list[Any], lis
         kind = type(value)
         library = LIBRARY_OF[kind]
         if library:
-            address, layout = library.inspect(value)
+            try:
+                address, layout = library.inspect(value)
+            except (RuntimeError, BufferError) as error:  # a sparse tensor, say
+                raise InputError(f"argument {name} is not a plain strided array: {error}") from error
             signature += name, kind, layout, address & 15
             arrays.append(value)
             addresses.append(address)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             inner, inner_arrays, inner_addresses = split(dict(enumerate(value)))  # type: ignore[arg-type]
             signature += name, len(value), inner
             arrays += inner_arrays
@@ -51,7 +56,7 @@ class Viewed:
         self.library, self.count = self._libraries[0], len(self._libraries)
 
     def _view(self, name: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             return tuple(self._view(f"{name}[{index}]", item) for index, item in enumerate(value))
         library = LIBRARY_OF[type(value)]
         if not library:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from xqajit.errors import DeviceError
@@ -14,9 +13,10 @@ from xqajit.errors import DeviceError
 @cache
 def import_cupy() -> Any:
     # CuPy creates its cache folder on import, and fails where it cannot. We load cubins and never use that folder.
-    home = Path("~").expanduser()
-    if not os.access(home, os.W_OK):
-        os.environ.setdefault("CUPY_CACHE_DIR", os.sep)
+    home = os.path.expanduser("~")
+    folder = os.path.join(home, ".cupy", "kernel_cache")
+    if "CUPY_CACHE_DIR" not in os.environ and not (os.path.isdir(folder) or os.access(home, os.W_OK)):
+        os.environ.update(CUPY_CACHE_DIR=os.sep, CUPY_CACHE_IN_MEMORY="1")  # so the program's own kernels work too
     try:
         return import_module("cupy")
     except ImportError as error:

@@ -55,7 +55,7 @@ def read(producer: Any) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, s
     on_gpu = kind in (_CUDA, _CUDA_MANAGED)
     options = {"stream": -1} if on_gpu else {}  # any other value makes a stream wait
     try:
-        capsule = producer.__dlpack__(max_version=(1, 1), **options)
+        capsule = producer.__dlpack__(max_version=(1, 1), copy=False, **options)  # a copy would die with the capsule
     except TypeError:  # the protocol's way to meet a producer from before version 1
         capsule = producer.__dlpack__(**options)
     name = _capsule_name(capsule)

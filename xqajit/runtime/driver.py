@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,10 @@ from cuda.bindings import driver as cuda
 from xqajit.emulator import TensorMap
 from xqajit.errors import DeviceError
 
-_TENSOR_MAP = np.dtype([("opaque", "<u8", (16,))])
+_TENSOR_MAP = np.dtype("V128")
+_SEMAPHORE_BYTES = 64
+_LIBC = ctypes.CDLL(None)
+_LIBC.malloc.restype = ctypes.c_void_p
 
 
 def _call(name: str, *arguments: Any) -> list[Any]:
@@ -22,9 +24,32 @@ def _call(name: str, *arguments: Any) -> list[Any]:
     return results
 
 
-def capture_id(stream: int) -> int:
-    """The number of the capture that a capturing stream is in."""
-    return int(_call("cuStreamGetCaptureInfo", stream)[1])
+def capture_of(stream: int) -> tuple[int, Any]:
+    """The number of the capture that a capturing stream is in, and its graph."""
+    _, number, graph, *_ = _call("cuStreamGetCaptureInfo", stream)
+    return int(number), graph
+
+
+class GraphWatch:
+    """Tells when a graph, its executable copies and their pending replays are all gone.
+
+    The driver says so from a thread of its own, even as Python exits, so the callback is libc's `sem_post`.
+    """
+
+    def __init__(self, graph: Any) -> None:
+        self._semaphore = ctypes.c_void_p(_LIBC.malloc(_SEMAPHORE_BYTES))
+        _LIBC.sem_init(self._semaphore, 0, 0)
+        post = cuda.CUhostFn(ctypes.cast(_LIBC.sem_post, ctypes.c_void_p).value)
+        no_sync = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+        (token,) = _call("cuUserObjectCreate", self._semaphore.value, post, 1, no_sync)
+        _call("cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
+
+    def ended(self) -> bool:
+        """Not to be asked again once it is true."""
+        if _LIBC.sem_trywait(self._semaphore):
+            return False
+        _LIBC.free(self._semaphore)
+        return True
 
 
 @contextmanager
@@ -37,14 +62,13 @@ def relaxed_capture() -> Iterator[None]:
         _call("cuThreadExchangeStreamCaptureMode", before)
 
 
-@lru_cache(maxsize=4096)
-def encode_tensor_map(tensor_map: TensorMap) -> np.ndarray:
-    """The 128 bytes of a map, as a kernel argument. They depend on nothing but the map's fields."""
+def encode_tensor_map(tensor_map: TensorMap, address: int) -> np.ndarray:
+    """The 128 bytes of a map, as a kernel argument. The thread needs a current context."""
     (encoded,) = _call(
         "cuTensorMapEncodeTiled",
         getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.itemsize}"),
         len(tensor_map.dims),
-        tensor_map.address,
+        address,
         [cuda.cuuint64_t(size) for size in tensor_map.dims],
         [cuda.cuuint64_t(stride) for stride in tensor_map.strides],
         [cuda.cuuint32_t(size) for size in tensor_map.box],

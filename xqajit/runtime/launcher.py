@@ -2,71 +2,92 @@
 
 import ctypes
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
-from xqajit.emulator import Buffer, Emulator
+from xqajit.emulator import Emulator
 from xqajit.errors import KernelFault
 from xqajit.runtime.libraries import Library
-from xqajit.runtime.record import COUNTER_BYTES, LaunchRecord
-
-Buffers = Callable[[], Sequence[Buffer]]
+from xqajit.runtime.record import COUNTER_BYTES, COUNTERS, COUNTERS_VIEW, Program, Step
 
 
-class Workspace(NamedTuple):
+class ScratchNeed:
+    """The scratch that a call needs, and the allocator that it comes from."""
+
+    def __init__(self, library: Library, device: int, size: int) -> None:
+        self.library, self.size = library, size
+        self.allocate = library.allocator((size,), "uint8", device)
+
+
+@dataclass(slots=True, weakref_slot=True)
+class Workspace:
     scratch: int  # addresses
     counters: int
-    scratch_bytes: int
     owner: Any  # keeps the memory alive
 
 
-NO_WORKSPACE = Workspace(0, 0, 0, None)
+NO_WORKSPACE = Workspace(0, 0, None)
 
 
 class Launcher(Protocol):
     arch: str
     sm_count: int
 
+    def load(self, program: Program) -> None:
+        """Does now what the program's first launch would do."""
+
     def queue(self, stream: int) -> Hashable | None:
         """Launches in one queue never overlap, so they may share a workspace. None means: share nothing."""
 
-    def workspace(self, library: Library, stream: int, scratch_bytes: int) -> Workspace: ...
+    def workspace(self, need: ScratchNeed, stream: int, kept: bool) -> Workspace:
+        """`kept` says that the caller holds it for further launches in the same queue."""
 
-    def ready(self, record: LaunchRecord, stream: int, buffers: Buffers) -> Callable[[], None]:
+    def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
         """A function that makes the launch, as often as it is called."""
 
 
-class HostLauncher:
+class HostMemoryLauncher:
+    """A launcher whose arrays and workspaces are in host memory. A subclass says how a launch runs."""
+
+    def load(self, program: Program) -> None:
+        pass
+
+    def queue(self, stream: int) -> None:
+        return None
+
+    def workspace(self, need: ScratchNeed, stream: int, kept: bool) -> Workspace:
+        scratch, counters = np.empty(need.size, np.uint8), np.zeros(COUNTER_BYTES, np.uint8)
+        return Workspace(scratch.ctypes.data, counters.ctypes.data, (scratch, counters))
+
+    def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
+        return partial(self._launch, step, addresses)
+
+    def _launch(self, step: Step, addresses: Sequence[int]) -> None:
+        self._run(step, addresses)
+        if COUNTERS_VIEW in step.views and any(ctypes.string_at(addresses[COUNTERS], COUNTER_BYTES)):
+            raise KernelFault("the kernel left a counter above zero, which would mislead its next launch on a GPU")
+
+    def _run(self, step: Step, addresses: Sequence[int]) -> None:
+        raise NotImplementedError
+
+
+class HostLauncher(HostMemoryLauncher):
     """Runs launch records on the emulator."""
 
     def __init__(self, emulator: Emulator) -> None:
         self.arch, self.sm_count, self._emulator = emulator.arch, emulator.sm_count, emulator
 
-    def queue(self, stream: int) -> None:
-        return None
-
-    def workspace(self, library: Library, stream: int, scratch_bytes: int) -> Workspace:
-        scratch, counters = np.empty(scratch_bytes, np.uint8), np.zeros(COUNTER_BYTES, np.uint8)
-        return Workspace(scratch.ctypes.data, counters.ctypes.data, scratch_bytes, (scratch, counters))
-
-    def ready(self, record: LaunchRecord, stream: int, buffers: Buffers) -> Callable[[], None]:
-        def launch() -> None:
-            program, used = record.program, buffers()
-            self._emulator.launch(
-                program.ptx,
-                grid=record.grid,
-                threads=program.threads,
-                shared_bytes=program.dynamic_shared_bytes,
-                params=[record.params, *record.tensor_maps],
-                buffers=used,
-                source=program.source,
-            )
-            if any(buffer.name == "counters" and any(_contents(buffer)) for buffer in used):
-                raise KernelFault("the kernel left a counter above zero, which would mislead its next launch on a GPU")
-
-        return launch
-
-
-def _contents(buffer: Buffer) -> bytes:
-    return ctypes.string_at(buffer.address, COUNTER_BYTES)
+    def _run(self, step: Step, addresses: Sequence[int]) -> None:
+        program = step.program
+        self._emulator.launch(
+            program.ptx,
+            grid=step.grid,
+            threads=program.threads,
+            shared_bytes=program.dynamic_shared_bytes,
+            params=[step.params(addresses), *step.placed_maps(addresses)],
+            buffers=step.buffers(addresses),
+            source=program.source,
+        )

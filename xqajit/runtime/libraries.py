@@ -15,6 +15,7 @@ from xqajit.runtime.cupy_import import import_cupy, on_stream
 from xqajit.runtime.view import View, dense_strides
 
 HOST = -1
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # handles; 0 is the legacy stream too
 Shape = tuple[int, ...]
 # Shape, strides, type, device and writability, each in the library's own terms, since reading them is on every call.
 Layout = tuple[Any, Any, Any, Hashable, bool]
@@ -22,7 +23,6 @@ Layout = tuple[Any, Any, Any, Hashable, bool]
 
 class Library(ABC):
     strides_in_bytes = False
-    allocator_knows_graphs = False
     export_may_copy = False
 
     @abstractmethod
@@ -42,9 +42,13 @@ class Library(ABC):
     def address(self, allocated: Any) -> int:
         return self.inspect(allocated)[0]
 
-    def export(self, allocated: Any, like: Any) -> Any:
-        """An array from `allocator`, as the caller's kind."""
+    def export(self, allocated: Any, like: Any, stream: int) -> Any:
+        """An array from `allocator`, last written on `stream`, as the caller's kind."""
         return allocated
+
+    def reserves_for_capture(self, device: int, stream: int) -> bool:
+        """Whether memory that is allocated and freed on this capturing stream stays the graph's."""
+        return False
 
     def view(self, name: str, slot: int, array: Any) -> tuple[View, int]:
         """The array's view and its device."""
@@ -57,6 +61,8 @@ class Library(ABC):
         strides = [step * (size > 1) for size, step in zip(shape, strides or dense_strides(shape), strict=True)]
         if 0 in shape:
             address, strides = 0, [0] * len(shape)
+        elif not address:
+            raise InputError(f"{name} is a {type(array).__name__} that has no memory of its own")
         if address % itemsize or any(step % unit for step in strides):
             raise InputError(f"{name} is not aligned to its {itemsize}-byte elements")
         alignment = (address | 16) & -(address | 16)
@@ -96,8 +102,6 @@ class CuPy(Library):
 
 
 class Torch(Library):
-    allocator_knows_graphs = True
-
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
 
@@ -106,6 +110,9 @@ class Torch(Library):
 
     def address(self, allocated: Any) -> int:
         return allocated.data_ptr()
+
+    def reserves_for_capture(self, device: int, stream: int) -> bool:
+        return stream == self.current_stream(device)()  # torch captures on its current stream alone
 
     def ordinal(self, name: str, device: Any) -> int:
         if device.type not in ("cpu", "cuda"):
@@ -122,7 +129,9 @@ class Torch(Library):
             if stream == current():
                 return empty()
             # The allocator reuses a block in the order of the stream that it was taken on.
-            other = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
+            other = (
+                torch.cuda.ExternalStream(stream, place) if stream > LEGACY_STREAM else torch.cuda.default_stream(place)
+            )
             with torch.cuda.stream(other):
                 return empty()
 
@@ -150,11 +159,14 @@ class DLPack(Library):
     def address(self, allocated: Any) -> int:
         return allocated.ctypes.data if isinstance(allocated, np.ndarray) else allocated.data.ptr
 
-    def export(self, allocated: Any, like: Any) -> Any:
+    def export(self, allocated: Any, like: Any, stream: int) -> Any:
         if not hasattr(like, "__array_namespace__"):
             return allocated
         namespace = like.__array_namespace__()
-        return namespace.asarray(allocated) if isinstance(allocated, np.ndarray) else namespace.from_dlpack(allocated)
+        if isinstance(allocated, np.ndarray):
+            return namespace.asarray(allocated)
+        with on_stream(allocated.data.device_id, stream):  # CuPy makes the consumer wait for its current stream
+            return namespace.from_dlpack(allocated)
 
     def current_stream(self, device: int) -> Callable[[], int]:
         def current() -> int:
@@ -175,19 +187,20 @@ class _LibraryOfType(dict[type, Library | None]):
         ):
             if issubclass(kind, getattr(sys.modules.get(module), name, ())):
                 return self.setdefault(kind, library())
-        return self.setdefault(kind, DLPack() if hasattr(kind, "__dlpack__") else None)
+        is_producer = hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+        return self.setdefault(kind, DLPack() if is_producer else None)
 
 
 LIBRARY_OF = _LibraryOfType()
 
 
 def stream_handle(stream: Any) -> int:
-    if isinstance(stream, int | np.integer) and not isinstance(stream, bool) and stream >= 0:
+    if isinstance(stream, int | np.integer) and not isinstance(stream, bool) and 0 <= stream < 2**63:
         return int(stream)
-    if hasattr(stream, "cuda_stream"):
+    if hasattr(stream, "cuda_stream"):  # torch
         return int(stream.cuda_stream)
-    if hasattr(stream, "__cuda_stream__"):
+    if hasattr(stream, "__cuda_stream__"):  # CuPy, cuda.core, Numba
         return int(stream.__cuda_stream__()[1])
-    if hasattr(stream, "ptr"):
-        return int(stream.ptr)
+    if type(stream).__name__ in ("CUstream", "cudaStream_t"):  # cuda.bindings
+        return int(stream)
     raise InputError(f"stream={stream!r} must be a CUDA stream object or its integer handle")

@@ -1,57 +1,16 @@
 """A checked and packed call, lacking only its addresses. It serves every call with the same layouts and scalars."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from struct import Struct
 from typing import Any
 
-from xqajit.emulator import Buffer, TensorMap
 from xqajit.errors import InputError
-from xqajit.runtime.launcher import NO_WORKSPACE, Launcher, Workspace
+from xqajit.runtime.launcher import NO_WORKSPACE, Launcher, ScratchNeed, Workspace
 from xqajit.runtime.libraries import HOST, Library, stream_handle
-from xqajit.runtime.record import COUNTER_BYTES, LaunchRecord, Program
+from xqajit.runtime.record import COUNTERS, SCRATCH, Step
 from xqajit.runtime.view import View
 
-# A call's addresses are those of its arrays, then its results, then these three, counted from the end.
-SCRATCH, COUNTERS, NULL = -3, -2, -1
 _QUEUES_KEPT = 16
-
-
-@dataclass(frozen=True)
-class Step:
-    """One launch."""
-
-    program: Program
-    grid: tuple[int, int, int]
-    pointer_block: Struct
-    pointer_slots: tuple[int, ...]
-    scalars: bytes
-    tensor_maps: tuple[tuple[int, TensorMap], ...]  # each with the slot of its address
-    views: tuple[View, ...]
-    written: frozenset[int]
-
-    def record(self, addresses: Sequence[int]) -> LaunchRecord:
-        params = self.pointer_block.pack(*[addresses[slot] for slot in self.pointer_slots]) + self.scalars
-        maps = tuple([replace(shape, address=addresses[slot]) for slot, shape in self.tensor_maps])
-        return LaunchRecord(self.program, self.grid, params, maps)
-
-    def buffers(self, addresses: Sequence[int]) -> list[Buffer]:
-        """The memory that the emulator lets this launch touch."""
-        return [_buffer(view, addresses[view.slot], view.slot in self.written) for view in self.views]
-
-
-def _buffer(view: View, address: int, written: bool) -> Buffer:
-    strides = [stride * view.itemsize for stride in view.strides]
-    lowest = address + sum(stride * (size - 1) for size, stride in zip(view.shape, strides, strict=True) if stride < 0)
-    return Buffer(view.name, lowest, view.shape, tuple(map(abs, strides)), view.itemsize, written, view.slot != SCRATCH)
-
-
-def scratch_view(size: int) -> View:
-    return View("scratch", SCRATCH, (size,), (1,), "uint8")
-
-
-COUNTERS_VIEW = View("counters", COUNTERS, (COUNTER_BYTES // 4,), (1,), "uint32")
+Ready = tuple[list[Callable[[], None]], Workspace]  # launches, which hold good while the workspace is kept
 
 
 class Recipe:
@@ -64,12 +23,13 @@ class Recipe:
         allocated: Sequence[View],
         returned: View | tuple[View, ...] | None,
     ) -> None:
-        self.launcher, self._library, self._device, self._steps = launcher, library, device, steps
+        self.launcher, self.library, self._device, self._steps = launcher, library, device, steps
         self._allocators = [library.allocator(view.shape, view.dtype, device) for view in allocated]
         self._returned = returned
         self.current_stream = library.current_stream(device)
-        scratch = [view.size for step in steps for view in step.views if view.slot == SCRATCH]
-        self.scratch_bytes = max(scratch, default=None)
+        used = [view for step in steps for view in step.views if view.slot in (SCRATCH, COUNTERS)]
+        self.scratch_bytes = max((view.size for view in used if view.slot == SCRATCH), default=0)
+        self._need = ScratchNeed(library, device, self.scratch_bytes) if used else None
 
     def stream(self, stream: Any) -> int:
         if stream is None:
@@ -81,55 +41,53 @@ class Recipe:
 
     def run(self, arrays: list[Any], addresses: list[int], stream: Any) -> Any:
         handle = self.stream(stream)
-        given = self._allocate(arrays, addresses, handle)
-        launches, _workspace = self.ready(addresses, handle)
-        for launch in launches:
-            launch()
-        return self.result(arrays, given)
+        self._allocate(arrays, addresses, handle)
+        workspace = self.launcher.workspace(self._need, handle, False) if self._need else NO_WORKSPACE
+        addresses += workspace.scratch, workspace.counters, 0
+        for step in self._steps:
+            self.launcher.ready(step, addresses, handle)()
+        return self.result(arrays, handle)
 
     def bind(self, arrays: list[Any], addresses: list[int], stream: Any) -> "Launch":
         handle = self.stream(stream)
-        given = self._allocate(arrays, addresses, handle)
-        return Launch(self, arrays, given, addresses, None if stream is None else handle)
+        self._allocate(arrays, addresses, handle)
+        return Launch(self, arrays, addresses, handle, follows_current=stream is None)
 
-    def ready(self, addresses: list[int], stream: int) -> tuple[list[Callable[[], None]], Workspace]:
-        """The launches, which hold good while the workspace is kept."""
-        launcher, workspace = self.launcher, NO_WORKSPACE
-        if self.scratch_bytes is not None:
-            workspace = launcher.workspace(self._library, stream, self.scratch_bytes)
+    def ready(self, addresses: list[int], stream: int) -> Ready:
+        workspace = self.launcher.workspace(self._need, stream, True) if self._need else NO_WORKSPACE
         addresses = [*addresses, workspace.scratch, workspace.counters, 0]
-        steps = self._steps
-        return [launcher.ready(s.record(addresses), stream, partial(s.buffers, addresses)) for s in steps], workspace
+        return [self.launcher.ready(step, addresses, stream) for step in self._steps], workspace
 
-    def result(self, arrays: list[Any], given: int) -> Any:
-        def pick(view: View) -> Any:
-            return arrays[view.slot] if view.slot < given else self._library.export(arrays[view.slot], arrays[0])
-
+    def result(self, arrays: list[Any], stream: int) -> Any:
         returned = self._returned
-        return returned and (pick(returned) if isinstance(returned, View) else tuple(map(pick, returned)))
+        if isinstance(returned, View):
+            return self._export(returned.slot, arrays, stream)
+        return returned and tuple([self._export(view.slot, arrays, stream) for view in returned])
 
-    @property
-    def exports_copies(self) -> bool:
-        return self._library.export_may_copy
+    def _export(self, slot: int, arrays: list[Any], stream: int) -> Any:
+        is_callers = slot < len(arrays) - len(self._allocators)
+        return arrays[slot] if is_callers else self.library.export(arrays[slot], arrays[0], stream)
 
-    def _allocate(self, arrays: list[Any], addresses: list[int], stream: int) -> int:
-        """Appends the results to the caller's arrays, and returns how many those were."""
-        given = len(arrays)
+    def _allocate(self, arrays: list[Any], addresses: list[int], stream: int) -> None:
         for allocate in self._allocators:
-            arrays.append(allocate(stream))
-            addresses.append(self._library.address(arrays[-1]))
-        return given
+            allocated = allocate(stream)
+            arrays.append(allocated)
+            addresses.append(self.library.address(allocated))
 
 
 class Launch:
     """A bound call. Each `launch()` runs it on what the arrays hold by then, and returns the same result arrays."""
 
-    def __init__(self, recipe: Recipe, arrays: list[Any], given: int, addresses: list[int], stream: int | None) -> None:
-        self._recipe, self._arrays, self._given, self._addresses = recipe, arrays, given, addresses
-        self._stream = recipe.current_stream if stream is None else lambda: stream
+    def __init__(
+        self, recipe: Recipe, arrays: list[Any], addresses: list[int], stream: int, *, follows_current: bool
+    ) -> None:
+        self.scratch_bytes = recipe.scratch_bytes
+        self._recipe, self._arrays, self._addresses = recipe, arrays, addresses
+        self._stream = recipe.current_stream if follows_current else lambda: stream
         self._queue = recipe.launcher.queue
-        self._ready: dict[Hashable, tuple[list[Callable[[], None]], Workspace]] = {}
-        self._result = None if recipe.exports_copies else recipe.result(arrays, given)
+        self._ready: dict[Hashable, Ready] = {}
+        self._exports_again = recipe.library.export_may_copy
+        self._result = None if self._exports_again else recipe.result(arrays, stream)
 
     def __call__(self, stream: Any = None) -> Any:
         handle = self._stream() if stream is None else self._recipe.stream(stream)
@@ -141,4 +99,4 @@ class Launch:
                 self._ready[queue] = ready
         for launch in ready[0]:
             launch()
-        return self._recipe.result(self._arrays, self._given) if self._result is None else self._result
+        return self._recipe.result(self._arrays, handle) if self._exports_again else self._result

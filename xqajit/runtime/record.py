@@ -1,13 +1,23 @@
 """The launch record: all that either launcher is told."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from struct import Struct
 
 import numpy as np
 
-from xqajit.emulator import TensorMap
+from xqajit.emulator import Buffer, TensorMap
+from xqajit.runtime.view import View
 
 COUNTER_BYTES = 16384  # zeroed before a launch; a kernel leaves them zeroed
+
+# A call's addresses are those of its arrays, then its results, then these three, counted from the end.
+SCRATCH, COUNTERS, NULL = -3, -2, -1
+COUNTERS_VIEW = View("counters", COUNTERS, (COUNTER_BYTES // 4,), (1,), "uint32")
+
+
+def scratch_view(size: int) -> View:
+    return View("scratch", SCRATCH, (size,), (1,), "uint8")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +34,36 @@ class Program:
     params_dtype: np.dtype
 
 
-class LaunchRecord(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One launch, with slots in place of addresses. With a call's addresses it is the launch record."""
+
     program: Program
     grid: tuple[int, int, int]
-    params: bytes
-    tensor_maps: tuple[TensorMap, ...]
+    pointer_block: Struct
+    pointer_slots: tuple[int, ...]
+    scalars: bytes
+    tensor_maps: tuple[tuple[int, TensorMap], ...]  # each with the slot of its address
+    views: tuple[View, ...]
+    written: frozenset[int]
+
+    def params(self, addresses: Sequence[int]) -> bytes:
+        return self.pointer_block.pack(*[addresses[slot] for slot in self.pointer_slots]) + self.scalars
+
+    def placed_maps(self, addresses: Sequence[int]) -> list[TensorMap]:
+        return [replace(tensor_map, address=addresses[slot]) for slot, tensor_map in self.tensor_maps]
+
+    def buffers(self, addresses: Sequence[int]) -> list[Buffer]:
+        """The memory that this launch may touch."""
+        return [
+            Buffer(
+                name=view.name,
+                address=addresses[view.slot] + view.span[0],
+                shape=view.shape,
+                strides=tuple(abs(stride) * view.itemsize for stride in view.strides),
+                itemsize=view.itemsize,
+                writable=view.slot in self.written,
+                initialized=view.slot != SCRATCH,
+            )
+            for view in self.views
+        ]

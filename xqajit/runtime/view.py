@@ -35,6 +35,14 @@ class View:
         """The largest power of two, up to 16, that divides the address of every row."""
         return math.gcd(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The offsets from the address to the lowest byte, and to the end of the highest."""
+        if not self.size:
+            return 0, 0
+        reaches = [(size - 1) * stride * self.itemsize for size, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.itemsize
+
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))

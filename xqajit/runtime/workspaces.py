@@ -1,0 +1,82 @@
+"""Scratch and counters on one GPU. Launches that may overlap never share them."""
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from xqajit.runtime import driver
+from xqajit.runtime.cupy_import import import_cupy
+from xqajit.runtime.launcher import ScratchNeed, Workspace
+from xqajit.runtime.record import COUNTER_BYTES
+
+_QUEUES_PER_SLAB = 64
+
+
+@dataclass
+class _Capture:
+    """What a graph's launches on one stream use, for as long as the graph lives."""
+
+    watch: driver.GraphWatch
+    counters: int
+    workspaces: dict[int, Workspace] = field(default_factory=dict)  # by size
+
+
+class Workspaces:
+    def __init__(self, ordinal: int) -> None:
+        self._cuda, self._ordinal = import_cupy().cuda, ordinal
+        self._lock = threading.Lock()
+        self._free_counters: list[int] = []
+        self._counters: dict[Hashable, int] = {}
+        self._kept: WeakValueDictionary[Hashable, Workspace] = WeakValueDictionary()
+        self._captures: dict[tuple[int, int], _Capture] = {}
+
+    def in_queue(self, need: ScratchNeed, stream: int, queue: Hashable, kept: bool) -> Workspace:
+        """Scratch goes back to its allocator after the call, and that reuses it in the stream's order."""
+        if queue not in self._counters:
+            with self._lock:
+                if queue not in self._counters:
+                    self._counters[queue] = self._zeroed_counters()
+        if not kept:
+            return _allocate(need, stream, self._counters[queue])
+        key = queue, need.size  # the bound launches of all layers share one
+        return self._kept.get(key) or self._kept.setdefault(key, _allocate(need, stream, self._counters[queue]))
+
+    def in_capture(self, need: ScratchNeed, stream: int) -> Workspace:
+        # Graphs may replay side by side, even those captured on one stream.
+        number, graph = driver.capture_of(stream)
+        with self._lock:
+            capture = self._captures.get((stream, number))
+            if capture is None:
+                self._recycle()
+                counters = self._zeroed_counters()
+                capture = self._captures[stream, number] = _Capture(driver.GraphWatch(graph), counters)
+            if need.library.reserves_for_capture(self._ordinal, stream):
+                return _allocate(need, stream, capture.counters)
+            if need.size not in capture.workspaces:
+                with driver.relaxed_capture():
+                    capture.workspaces[need.size] = _allocate(need, stream, capture.counters)
+            return capture.workspaces[need.size]
+
+    def _recycle(self) -> None:
+        for key in [key for key, capture in self._captures.items() if capture.watch.ended()]:
+            self._free_counters.append(self._captures.pop(key).counters)
+
+    def _zeroed_counters(self) -> int:
+        if not self._free_counters:
+            with self._cuda.Device(self._ordinal), driver.relaxed_capture():
+                self._free_counters += self._new_slab()
+        return self._free_counters.pop()
+
+    def _new_slab(self) -> range:
+        # Zeroed on a stream of our own, so that no graph records it and none of the caller's work is awaited.
+        size, side = _QUEUES_PER_SLAB * COUNTER_BYTES, self._cuda.Stream(non_blocking=True)
+        slab = self._cuda.runtime.malloc(size)
+        self._cuda.runtime.memsetAsync(slab, 0, size, side.ptr)
+        side.synchronize()
+        return range(slab, slab + size, COUNTER_BYTES)
+
+
+def _allocate(need: ScratchNeed, stream: int, counters: int) -> Workspace:
+    scratch = need.allocate(stream)
+    return Workspace(need.library.address(scratch), counters, scratch)
