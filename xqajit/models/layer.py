@@ -1,0 +1,63 @@
+"""One layer's attention, in the terms of the calls that compute it."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xqajit.errors import SpecError
+from xqajit.ops.rope import Rope
+
+
+@dataclass(frozen=True)
+class QueryScale:
+    """Multiplies the query at position p by 1 + strength · ln(1 + (p + offset) // period)."""
+
+    strength: float
+    period: int
+    offset: int = 0
+
+    def __call__(self, positions: ArrayLike) -> np.ndarray:
+        return 1 + self.strength * np.log1p((np.asarray(positions) + self.offset) // self.period)
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: str  # "gqa", "mla" or "rwkv6"
+    num_q_heads: int
+    num_kv_heads: int
+    head_size: int
+    scale: float | None = None
+    window: int | None = None
+    chunk: int | None = None
+    softcap: float | None = None
+    sinks: bool = False
+    rope: Rope | None = None
+    alibi_slopes: tuple[float, ...] | None = field(default=None, repr=False)
+
+    # What the model does between its projections and the call. No kernel does these.
+    qk_norm: bool = False
+    clip_qkv: float | None = None
+    query_scale: QueryScale | None = None
+
+    # MLA only: the latent's width, and a head's key and value sizes once the latent is expanded.
+    v_size: int | None = None
+    expanded_sizes: tuple[int, int] | None = None
+
+    def shard(self, tp: int, rank: int = 0) -> "Layer":
+        """What one of `tp` tensor-parallel ranks computes. KV heads are repeated where there are fewer than ranks."""
+        ranks = [count for count in range(1, self.num_q_heads + 1) if self._splits_into(count)]
+        if not isinstance(tp, Integral) or isinstance(tp, bool) or tp not in ranks:
+            raise SpecError(
+                f"tp={tp!r} cannot split {self.num_q_heads} query heads and {self.num_kv_heads} KV heads; "
+                f"use one of {', '.join(map(str, ranks))}"
+            )
+        if not isinstance(rank, Integral) or not 0 <= rank < tp:
+            raise SpecError(f"rank={rank!r} must be an integer from 0 to {tp - 1}")
+        heads = self.num_q_heads // tp
+        slopes = self.alibi_slopes and self.alibi_slopes[rank * heads : (rank + 1) * heads]
+        return replace(self, num_q_heads=heads, num_kv_heads=max(1, self.num_kv_heads // tp), alibi_slopes=slopes)
+
+    def _splits_into(self, ranks: int) -> bool:
+        return self.num_q_heads % ranks == 0 and (self.num_kv_heads % ranks == 0 or ranks % self.num_kv_heads == 0)

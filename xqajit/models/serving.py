@@ -1,0 +1,108 @@
+"""The kernels that a layer needs, given how it will be served."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from typing import Any
+
+import xqajit
+from xqajit.errors import SpecError
+from xqajit.jit.spec import Spec
+from xqajit.models.layer import Layer
+
+FEATURES = ("fused_append", "draft_mask", "skip_softmax", "batch_invariant", "fp8_output")
+_MLA_FEATURES = ("draft_mask", "batch_invariant")
+_STYLES = ("none", "neox", "gptj")
+
+Change = dict[str, Any]  # to a spec's fields
+
+
+@dataclass(frozen=True)
+class Serving:
+    dtype: Any
+    kv_dtype: Any = None
+    page_size: int | None = 16
+    beam_width: int = 1
+    rope_style: str | None = None
+    max_q_len: int | None = None
+    features: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in self.features:
+            if name not in FEATURES:
+                raise SpecError(f"feature {name!r} must be one of {', '.join(FEATURES)}")
+        if self.rope_style not in (None, *_STYLES):
+            raise SpecError(f"rope_style={self.rope_style!r} must be one of {', '.join(_STYLES)}")
+
+    def specs(self, layer: Layer) -> Iterator[Spec]:
+        return {"gqa": self._grouped, "mla": self._latent, "rwkv6": self._rwkv6}[layer.kind](layer)
+
+    def _grouped(self, layer: Layer) -> Iterator[Spec]:
+        own_style = layer.rope.style if layer.rope else "none"
+        fused_style = own_style if self.rope_style is None or not layer.rope else self.rope_style
+        fused = "fused_append" in self.features or self.rope_style not in (None, "none")
+        options: list[list[Change]] = [[{name: True}] for name in FEATURES[1:4] if name in self.features]
+        if fused:
+            options.append([{"fused_append": True, "rope_style": style} for style in ("none", fused_style)])
+        if "fp8_output" in self.features:
+            options.append([{"out_dtype": "float8_e4m3"}])
+        if self.beam_width != 1:
+            options.append([{"beam_width": self.beam_width}])
+        heads = layer.head_size, layer.num_q_heads, layer.num_kv_heads
+        plain = xqajit.DecodeSpec(*heads, dtype=self.dtype, kv_dtype=self.kv_dtype, page_size=self.page_size)
+        for variant in _combinations(plain, options):
+            yield from self._row_tiles(variant)
+        for style in ("none", own_style, fused_style):
+            yield xqajit.AppendSpec(layer.head_size, self.dtype, self.kv_dtype, style)
+            if style != "none":
+                yield xqajit.RopeSpec(layer.head_size, self.dtype, style)
+        yield xqajit.MergeSpec(self.dtype)
+
+    def _latent(self, layer: Layer) -> Iterator[Spec]:
+        assert layer.rope and layer.v_size and layer.expanded_sizes
+        self._refuse("MLA", "beam_width")
+        for name in self.features:
+            if name not in _MLA_FEATURES:
+                raise SpecError(f"an MLA layer has no feature {name!r}; it has {' and '.join(_MLA_FEATURES)}")
+        heads = layer.num_q_heads
+        plain = xqajit.MlaSpec(heads, layer.head_size, layer.v_size, self.dtype, self.kv_dtype, self.page_size)
+        for variant in _combinations(plain, [[{name: True}] for name in _MLA_FEATURES if name in self.features]):
+            yield from self._row_tiles(variant)
+        yield xqajit.AppendMlaSpec(self.dtype, self.kv_dtype)
+        for style in (layer.rope.style, self.rope_style):
+            if style not in (None, "none"):
+                yield xqajit.RopeSpec(layer.rope.rotary_dim, self.dtype, style)
+        yield xqajit.MergeSpec(self.dtype)
+        # A prompt costs less arithmetic with its latents expanded into ordinary heads.
+        key_size, value_size = layer.expanded_sizes
+        yield xqajit.ConcatMlaSpec()
+        yield from self._row_tiles(xqajit.SdpaSpec(key_size, heads, heads, value_size, self.dtype))
+
+    def _rwkv6(self, layer: Layer) -> Iterator[Spec]:
+        from xqajit.ops import rwkv_mix
+
+        self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "features")
+        recurrence = xqajit.RwkvSpec(layer.head_size, self.dtype)
+        yield recurrence
+        yield from rwkv_mix.specs(layer.head_size, recurrence.dtype)
+
+    def _row_tiles(self, spec: Any) -> list[Spec]:
+        tiles = spec.row_tile_variants()
+        if self.max_q_len is None or getattr(spec, "beam_width", 1) > 1:
+            return list(tiles)
+        widest = replace(spec, max_q_len=self.max_q_len)
+        return [tile for tile in tiles if tile.max_q_len <= widest.max_q_len]
+
+    def _refuse(self, kind: str, *names: str) -> None:
+        for field in fields(self):
+            if field.name in names and (value := getattr(self, field.name)) != field.default:
+                raise SpecError(f"{field.name}={value!r} has no meaning for an {kind} layer; leave it out")
+
+
+def _combinations(plain: Spec, options: Sequence[Sequence[Change]]) -> Iterator[Spec]:
+    """`plain` with at most one change from each option. Each change must be possible alone."""
+    for chosen in product(*([{}, *option] for option in options)):
+        changes = [change for change in chosen if change]
+        with suppress(*([SpecError] if len(changes) > 1 else [])):
+            yield replace(plain, **{name: value for change in changes for name, value in change.items()})

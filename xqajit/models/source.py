@@ -1,0 +1,83 @@
+"""Finds a model's config and parses it. Only that one JSON file is read, so no remote code can run."""
+
+import copy
+import json
+import os
+import re
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from xqajit.errors import SpecError
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_FILE_SUFFIXES = (".json", ".toml", ".onnx")
+_MOST_BYTES = 16 << 20
+
+
+class MissingFile(SpecError, FileNotFoundError):
+    """A model's config is not where the caller said."""
+
+
+def hf_module(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise SpecError(f"reading a model needs {name} ({error}); run: pip install 'xqajit[hf]'") from error
+
+
+def load(source: Any) -> dict[str, Any]:
+    """The config's keys, in a dict that the caller may change."""
+    if hasattr(source, "to_dict"):
+        source = source.to_dict()
+    if isinstance(source, Mapping):
+        return copy.deepcopy(dict(source))
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise SpecError(f"source={source!r} must be a config.json, its folder, a hub name or a dict")
+    try:
+        return _parse(_locate(source))
+    except MissingFile:
+        raise
+    except OSError as error:
+        raise SpecError(f"cannot read {source}: {error.strerror}") from error
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(source))
+    if path.is_dir():
+        path /= "config.json"
+    elif not path.exists() and isinstance(source, str) and _could_be_on_hub(source):
+        return _download(source)
+    if not path.exists():
+        raise MissingFile(f"no such file: {path}")
+    return path
+
+
+def _could_be_on_hub(name: str) -> bool:
+    in_local_folder = "/" in name and Path(name).parent.is_dir()
+    return bool(_HUB_NAME.fullmatch(name)) and not name.lower().endswith(_FILE_SUFFIXES) and not in_local_folder
+
+
+def _download(name: str) -> Path:
+    hub = hf_module("huggingface_hub")
+    try:
+        return Path(hub.hf_hub_download(name, "config.json"))
+    except Exception as error:  # the hub's client raises its own types and its HTTP library's
+        cause = " ".join(str(error).split())
+        raise MissingFile(f"no such file or folder: {name}. As a name on the Hugging Face hub: {cause}") from error
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = file.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise SpecError(f"{path} is over {_MOST_BYTES >> 20} MiB, so it is no config; pass the model's config.json")
+    try:
+        config = json.loads(content)  # from bytes it takes UTF-8, -16 and -32, with or without a byte-order mark
+    except (ValueError, RecursionError) as error:
+        raise SpecError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(config, dict):
+        raise SpecError(f"{path} must hold a JSON object, not a {type(config).__name__}")
+    return config
