@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from numbers import Integral
+
+import numpy as np
 
 from xqajit.errors import SpecError
 
@@ -27,7 +28,7 @@ class Emulator:
 
     def __init__(self, arch: str = "sm_90a", sm_count: int = 4, seed: int = 0) -> None:
         self._architecture = Architecture.parse(arch)
-        if isinstance(sm_count, bool) or not isinstance(sm_count, Integral) or sm_count < 1:
+        if isinstance(sm_count, bool) or not isinstance(sm_count, int | np.integer) or sm_count < 1:
             raise SpecError(f"sm_count is {sm_count!r}, and must be a positive integer")
         self.arch = arch
         self.sm_count = int(sm_count)

@@ -11,6 +11,11 @@ from ..numbers import INTEGERS, TYPES, element_type, narrow
 from .memory import SCOPES, take_cache_policy
 from .operation import Operation, Step, models
 
+
+def _compare_and_swap(old: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.where(old == expected, new, old)
+
+
 _UPDATES: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "min": np.minimum,
@@ -21,7 +26,7 @@ _UPDATES: dict[str, Callable[..., np.ndarray]] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": _compare_and_swap,
 }
 
 

@@ -100,10 +100,18 @@ def set_value(op: Operation) -> Step:
 @models("selp")
 def select(op: Operation) -> Step:
     name = op.type()
-    return op.compute(lambda a, b, flags: np.where(flags, a, b), name, name, name, "pred")
+
+    def function(a: np.ndarray, b: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        return np.where(flags, a, b)
+
+    return op.compute(function, name, name, name, "pred")
 
 
 @models("slct")
 def select_by_sign(op: Operation) -> Step:
     name, selector = op.types(2)
-    return op.compute(lambda a, b, c: np.where(c >= 0, a, b), name, name, name, selector)
+
+    def function(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        return np.where(c >= 0, a, b)
+
+    return op.compute(function, name, name, name, selector)

@@ -120,7 +120,7 @@ def _to_tf32(op: Operation) -> Conversion:
 
     def function(values: np.ndarray) -> np.ndarray:
         bits = values.view(np.uint32)
-        bias = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[rounding]
+        bias = 0xFFF + (bits >> 13 & 1) if rounding == "rn" else 0x1000 if rounding == "rna" else 0
         return np.where(values != values, 0x7FFFFFFF, bits + bias) & 0xFFFFE000
 
     return function

@@ -236,8 +236,11 @@ def elements(text: str) -> list[str]:
 
 
 def ufunc_step(function: np.ufunc, target: np.ndarray, *sources: np.ndarray) -> Step:
-    arguments = (*sources, target)
-    return lambda lanes: function(*arguments) if lanes.mask is True else function(*arguments, where=lanes.mask)
+    if len(sources) == 1:
+        (a,) = sources
+        return lambda lanes: function(a, out=target, where=lanes.mask)
+    a, b = sources
+    return lambda lanes: function(a, b, out=target, where=lanes.mask)
 
 
 def compute_step(function: Callable[..., np.ndarray], target: np.ndarray, *sources: np.ndarray) -> Step:

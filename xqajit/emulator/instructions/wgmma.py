@@ -57,12 +57,11 @@ def multiply_accumulate(op: Operation) -> Step:
         for warp, leader in enumerate(leaders):
             chunks = descriptor_chunks(_uniform(a_operand[0], leader), 64, transposed_a)
             parts.append(chunks.reshape(16, 4, 2)[:, warp].ravel() if transposed_a else chunks.reshape(4, 32)[warp])
+        load = machine.shared.load_by_wgmma
         if len(ordering.distinct(np.array(leaders))) == 1:
-            data = machine.shared.load_by_wgmma(np.concatenate(parts), [first], agent)
+            data = load(np.concatenate(parts), [first], agent)
         else:
-            data = np.stack(
-                [machine.shared.load_by_wgmma(*each, agent) for each in zip(parts, ([x] for x in leaders), strict=True)]
-            )
+            data = np.stack([load(part, [leader], agent) for part, leader in zip(parts, leaders, strict=True)])
         values = widen_a(data).reshape(4, 16, depth)
         return values.swapaxes(1, 2) if transposed_a else values
 

@@ -31,12 +31,14 @@ class Shadow:
         self._scopes = np.zeros(size, np.int8)  # 1 + the scope of a strong write
         self._has_strong_writes = False
         self._releases: dict[int, Release] = {}
+        self._weak_beneath: dict[int, tuple[int, int]] = {}  # the agent and time that a strong write replaced
         self.thread_reads = ReadLog(size, not self._any_block)
         self._wgmma_reads = ReadLog(0 if self._any_block else size, True)
 
     def clear(self) -> None:
         self._times.fill(0)
         self._releases.clear()
+        self._weak_beneath.clear()
         self.thread_reads.clear()
         self._wgmma_reads.clear()
 
@@ -47,7 +49,7 @@ class Shadow:
                 new[: len(old)] = old
             return new
 
-        self._times, self._agents, self._scopes = map(extended, (self._times, self._agents, self._scopes))
+        self._times, self._agents, self._scopes = extended(self._times), extended(self._agents), extended(self._scopes)
         self.thread_reads.grow(size)
         self.size = size
 
@@ -88,6 +90,9 @@ class Shadow:
                 if late is not None:
                     at = late.argmax()
                     raise self._race("write", "read", threads[writes[at]], readers[at], read_times[at])
+        if access.scope is not None:
+            for address in addresses[(times[:, 0] != 0) & (self._scopes[addresses] == 0)].tolist():
+                self._weak_beneath[address] = int(self._agents[address]), int(self._times[address])
         rows = addresses >> width.bit_length() - 1
         _fill_rows(self._times, rows, width, self._ordering.now)
         _fill_rows(self._agents, rows, width, agents)
@@ -135,6 +140,8 @@ class Shadow:
         self, action: str, addresses: np.ndarray, times: np.ndarray, threads: np.ndarray, access: Access
     ) -> None:
         ordering, width = self._ordering, times.shape[1]
+        if access.scope is not None:
+            self._check_weak_beneath(action, addresses, threads)
         agents = gather(self._agents, addresses, width)
         late = ordering.unordered(threads.repeat(width), agents.ravel(), times.ravel(), self._any_block)
         if late is None:
@@ -149,6 +156,16 @@ class Shadow:
         if late.any():
             row, byte = np.argwhere(late)[0]
             raise self._race(action, "write", threads[row], agents[row, byte], times[row, byte])
+
+    def _check_weak_beneath(self, action: str, addresses: np.ndarray, threads: np.ndarray) -> None:
+        """Every atomic must follow the plain store that set up its counter, not only the one that ran first here."""
+        for address in self._weak_beneath.keys() & set(addresses.tolist()):
+            (agent, time), users = self._weak_beneath[address], threads[addresses == address]
+            late = self._ordering.unordered(
+                users, np.full_like(users, agent), np.full_like(users, time), self._any_block
+            )
+            if late is not None:
+                raise self._race(action, "write", users[late.argmax()], agent, time)
 
     def _race(self, action: str, earlier: str, thread: int, agent: int, time: int) -> Fault:
         if agent == self._ordering.never:
