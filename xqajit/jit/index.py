@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,12 @@ class EntryDisk(diskcache.Disk):
 
 def entry_files(folder: Path) -> list[Path]:
     """Oldest first."""
-    return sorted((path for path in folder.iterdir() if FILE_NAME.fullmatch(path.name)), key=os.path.getmtime)
+    stored = {}
+    for file in os.scandir(folder):
+        with suppress(FileNotFoundError):  # evicted meanwhile
+            if FILE_NAME.fullmatch(file.name) and file.is_file():
+                stored[Path(file)] = file.stat().st_mtime_ns
+    return sorted(stored, key=stored.__getitem__)
 
 
 def update(folder: Path, limit: int, change: Callable[[diskcache.Cache], object]) -> None:

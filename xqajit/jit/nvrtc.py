@@ -81,10 +81,14 @@ def options(arch: Arch) -> list[str]:
     return [*_base_options(), f"--gpu-architecture={arch}", "--generate-line-info", "--ptxas-options=--verbose"]
 
 
+def supported_archs() -> list[Arch]:
+    _base_options()  # which explains a library that does not load
+    return [Arch(number) for number in _check(*nvrtc.nvrtcGetSupportedArchs()) if number >= 80]
+
+
 def require_support(arch: Arch) -> None:
-    supported = [number for number in _check(*nvrtc.nvrtcGetSupportedArchs()) if number >= 80]
-    if arch.number not in supported:
-        names = ", ".join(str(Arch(number)) for number in supported)
+    if arch not in supported_archs():
+        names = ", ".join(map(str, supported_archs()))
         raise SpecError(f"arch={arch} is unknown to NVRTC {version()}, which has {names}")
 
 

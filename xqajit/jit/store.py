@@ -98,7 +98,7 @@ class Store:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)
         self._require_private()
-        return FileLock(self.folder / "locks" / name, timeout=seconds)
+        return FileLock(self.folder / "locks" / name).acquire(timeout=seconds, poll_interval=0.01)
 
     def _require_private(self) -> None:
         """Whoever can write to the folder chooses the code that we run."""

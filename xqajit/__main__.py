@@ -1,0 +1,3 @@
+from xqajit.cli import main
+
+main(prog_name="xqajit")

@@ -1,0 +1,66 @@
+"""Many kernels at once. None stays in memory, and a failure does not stop the others."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from xqajit.errors import Error
+from xqajit.jit.arch import Arch
+from xqajit.jit.bundle import Bundle, describe
+from xqajit.jit.spec import Spec
+from xqajit.jit.supply import Order, Supply
+
+
+@dataclass
+class Built:
+    """What became of one kernel. What was not reached is None."""
+
+    spec: Spec
+    arch: Arch
+    key: str | None = None
+    origin: str | None = None
+    seconds: float = 0.0
+    compile_seconds: float | None = None
+    registers: int | None = None
+    stack_bytes: int | None = None
+    shared_bytes: int | None = None
+    failure: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"spec": {"op": self.spec.op} | self.spec.fields(), "arch": str(self.arch)}
+
+
+def build_all(
+    supply: Supply, kernels: Sequence[tuple[Spec, Arch]], jobs: int, export: Bundle | None = None
+) -> Iterator[Built]:
+    """In the order given. Threads are enough, since NVRTC releases the GIL."""
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        yield from pool.map(lambda kernel: build(supply, *kernel, export), kernels)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def build(supply: Supply, spec: Spec, arch: Arch, export: Bundle | None = None) -> Built:
+    built, started = Built(spec, arch), time.perf_counter()
+    try:
+        order = Order.of(spec, arch)
+        built.key = order.key
+        entry, origin = supply.fetch(order)
+    except Error as error:
+        built.failure = str(error).rstrip()
+    except Exception as error:  # a fault of a plan or a template
+        built.failure = f"{type(error).__name__}: {error}"
+    else:
+        artifact = order.artifact(entry, origin)
+        for name in ("origin", "compile_seconds", "registers", "stack_bytes", "shared_bytes"):
+            setattr(built, name, getattr(artifact, name))
+        try:
+            if export:
+                export.put(entry)
+        except Exception as error:
+            built.failure = f"it could not be exported to {export}: {describe(error)}"
+    built.seconds = round(time.perf_counter() - started, 4)
+    return built

@@ -1,0 +1,166 @@
+"""Groups of kernels, which know their size before they are expanded."""
+
+import dataclasses
+import difflib
+import importlib
+import itertools
+import math
+import pkgutil
+import typing
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import xqajit.ops
+from xqajit.errors import SpecError
+from xqajit.jit.op import OPS, Op
+from xqajit.jit.spec import Spec
+
+MAX_KERNELS = 10_000
+MODEL_CHOICES = ("tp", "dtype", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len")
+EVERY_ROW_TILE = "all"
+# The field that each feature sets, and its value.
+_FEATURES: dict[str, tuple[str, Any]] = {
+    "fused_append": ("fused_append", True),
+    "draft_mask": ("draft_mask", True),
+    "skip_softmax": ("skip_softmax", True),
+    "batch_invariant": ("batch_invariant", True),
+    "fp8_output": ("out_dtype", "float8_e4m3"),
+}
+
+Axes = Mapping[str, Sequence[Any]]  # a list of values for each name; the lists multiply
+
+
+@dataclass(frozen=True)
+class Group:
+    where: str  # what an error is blamed on; empty for flags
+    axes: Axes
+
+    def size(self) -> int:
+        """The group has at least this many kernels."""
+        return math.prod(map(len, self.axes.values()))
+
+    def combinations(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values()))
+
+    def specs(self) -> Iterable[Spec]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class KernelGroup(Group):
+    """One op's kernels, by their spec's fields."""
+
+    op: str
+    features: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        fields = dataclasses.fields(find_op(self.op).spec)
+        names = [field.name for field in fields]
+        require_known(self.axes, names, f"field of the op {self.op}")
+        features = [feature for feature, (name, _) in _FEATURES.items() if name in names]
+        require_known(self.features, features, f"feature of the op {self.op}")
+        if missing := [f.name for f in fields if f.default is dataclasses.MISSING and f.name not in self.axes]:
+            raise SpecError(f"the op {self.op} needs {', '.join(missing)}")
+
+    def specs(self) -> Iterator[Spec]:
+        kind = find_op(self.op).spec
+        # Neither TOML nor a flag has a null. Where a field cannot be None, "none" is one of its own values.
+        nullable = [name for name, hint in typing.get_type_hints(kind).items() if type(None) in typing.get_args(hint)]
+        for values in self.combinations():
+            values |= {name: None for name in nullable if values.get(name) == "none"}
+            if every_tile := values.get("max_q_len") == EVERY_ROW_TILE:
+                del values["max_q_len"]
+            for spec in self._with_features(kind(**values)):
+                yield from spec.row_tile_variants() if every_tile else [spec]
+
+    def _with_features(self, plain: Spec) -> Iterator[Any]:
+        """Every combination that exists. A feature that is impossible even alone is an error."""
+        for count in range(len(self.features) + 1):
+            for chosen in itertools.combinations(self.features, count):
+                try:
+                    yield dataclasses.replace(plain, **dict(_FEATURES[name] for name in chosen))
+                except SpecError:
+                    if count == 1:
+                        raise
+
+
+@dataclass(frozen=True)
+class ModelGroup(Group):
+    """All that serving a model needs."""
+
+    source: str
+    features: Sequence[str] = ()
+
+    def specs(self) -> Iterator[Spec]:
+        from xqajit.models import read_model
+
+        model = read_model(self.source)
+        for values in self.combinations():
+            values |= {name: None for name in ("kv_dtype", "page_size") if values.get(name) == "none"}
+            if values.get("max_q_len") == EVERY_ROW_TILE:
+                del values["max_q_len"]
+            yield from model.specs(**values, features=tuple(self.features))
+
+
+@dataclass(frozen=True)
+class OnnxGroup(Group):
+    """What the graph's attention nodes need."""
+
+    path: str
+
+    def specs(self) -> list[Spec]:
+        try:
+            from xqajit.integrations.onnx import specs
+        except ImportError as error:
+            raise SpecError(f"reading it needs the extra onnx, as in pip install '.[onnx]': {error}") from None
+        if found := specs(self.path):
+            return found
+        raise SpecError("the graph has no attention that xqajit can run")
+
+
+def expand(groups: Sequence[Group], arch_count: int = 1) -> list[Spec]:
+    """Each spec once, in the order given."""
+    _require_few(sum(group.size() for group in groups) * arch_count)
+    specs: dict[Spec, None] = {}
+    for group in groups:
+        with blaming(group.where):
+            for spec in group.specs():
+                specs[spec] = None
+                _require_few(len(specs) * arch_count)
+    return list(specs)
+
+
+def find_op(name: object) -> Op:
+    _import_ops()
+    require_known([name], OPS, "op")
+    return OPS[str(name)]
+
+
+def require_known(names: Iterable[object], known: Collection[str], kind: str) -> None:
+    for name in map(str, names):
+        if name not in known:
+            close = difflib.get_close_matches(name.lower().replace("-", "_"), known, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise SpecError(f"{name!r} is no {kind}.{hint} The choices are: {', '.join(known) or 'none'}")
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (SpecError, OSError) as error:
+        raise SpecError(f"{where}: {error}" if where and where not in str(error) else str(error)) from None
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_KERNELS:
+        raise SpecError(f"the selection has {count:,} kernels or more, and the limit is {MAX_KERNELS:,}; split it")
+
+
+@cache
+def _import_ops() -> None:
+    for module in pkgutil.iter_modules(xqajit.ops.__path__, "xqajit.ops."):
+        importlib.import_module(module.name)

@@ -1,0 +1,71 @@
+"""Runs a kernel's cases: on a GPU of its architecture where there is one, else on the emulator."""
+
+import logging
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from xqajit.emulator import Emulator, launcher  # noqa: F401 (imported here once, and not by each worker)
+from xqajit.jit.arch import Arch
+from xqajit.jit.batch import Built
+from xqajit.jit.engine import Engine
+from xqajit.jit.op import op_of
+from xqajit.ops.cases import Case
+from xqajit.runtime import devices
+from xqajit.selection.request import flags_for
+from xqajit.sweep.result import CaseResult, Result
+from xqajit.sweep.workers import Task, run_tasks
+
+
+def check_all(kernels: Sequence[Built], cache_dir: str | None, jobs: int, timeout: float) -> Iterator[Result]:
+    """In the order in which they end."""
+    emulated, timed = [], []
+    for built in kernels:
+        result = Result(built, _command(built, cache_dir))
+        if built.failure:
+            yield result
+            continue
+        device = _gpu_of(built.arch)
+        result.ran_on = "emulator" if device is None else "gpu"
+        (emulated if device is None else timed).append(Task(result, partial(_check, built, cache_dir, device)))
+    for tasks, workers in ((emulated, jobs), (timed, 1)):  # a kernel that is timed has the machine to itself
+        for result, cases, fault in run_tasks(tasks, workers, timeout):
+            result.cases, result.fault = cases or [], fault
+            yield result
+
+
+def _command(built: Built, cache_dir: str | None) -> str:
+    cache = ["--cache-dir", cache_dir] if cache_dir else []
+    return shlex.join(["xqajit", "sweep", *flags_for(built.spec), "--arch", str(built.arch), *cache])
+
+
+def _gpu_of(arch: Arch) -> int | None:
+    present, name = devices.probe().archs, f"sm_{arch.number}"
+    return present.index(name) if name in present else None
+
+
+def _check(built: Built, cache_dir: str | None, device: int | None) -> list[CaseResult]:
+    logging.getLogger("xqajit").setLevel(logging.ERROR)  # or each worker repeats what the first has said
+    engine: Engine
+    timing: Callable[[], Any]
+    if device is None:
+        engine, timing = Engine(cache_dir, emulator=Emulator(str(built.arch))), lambda: nullcontext([])
+    else:
+        from xqajit.sweep.mirror import MirrorEngine
+
+        engine = MirrorEngine(cache_dir, device=device)
+        timing = engine.timing
+    kernel = engine.kernel(built.spec)
+    return [_run(kernel, case, timing) for case in op_of(built.spec).cases(built.spec)]
+
+
+def _run(kernel: Callable[..., Any], case: Case, timing: Callable[[], Any]) -> CaseResult:
+    result = partial(CaseResult, case.name, case.tolerance, case.bytes_moved)
+    try:
+        with timing() as launches:
+            returned = kernel(**case.arguments)
+        return result(float(case.error(returned, case.arguments)), seconds=sum(launches) or None)
+    except Exception as error:
+        return result(fault=f"{type(error).__name__}: {error}")
