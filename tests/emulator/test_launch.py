@@ -52,7 +52,7 @@ def test_launches_that_the_driver_would_refuse(arch, change, message):
         ("ld.mmio.relaxed.sys.u32 %r1, [%rd1];", "the modifier .mmio"),
         ("cvt.rs.f16x2.f32 %r1, %f0, %f0;", "the modifier .rs"),
         ("add.rn.rz.f32 %f1, %f0, %f0;", "the modifier .rz"),
-        ("add.u16x2 %r1, %r0, %r0;", "add with 0 types"),
+        ("add.u8x4 %r1, %r0, %r0;", "add with 0 types"),
         ("add.u32 %r1, %r0, %r0, %r0;", "with 4 operands"),
         ("bar.warp.sync.u32 -1;", "with 1 types"),
         ("mov.u32 %r1, %clock;", "the operand `%clock`"),

@@ -21,7 +21,7 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_THREADS = 1024
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _load(ptx: str, threads: int) -> Scheduler:
     program = parse(ptx)
     if not 1 <= threads <= min(program.max_threads, _MAX_THREADS) or program.required_threads not in (None, threads):

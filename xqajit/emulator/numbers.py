@@ -1,6 +1,6 @@
 """PTX's types, literals and rounding. Arithmetic is done in float64 and rounded here to the result's type."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -40,6 +40,7 @@ def element_type(name: str) -> np.dtype:
     return FLOATS[name.removesuffix("x2")]
 
 
+@lru_cache(maxsize=4096)
 def literal_bits(text: str, dtype: np.dtype) -> int:
     """The bit pattern of a literal, as an operand of the given type."""
     try:

@@ -25,7 +25,10 @@ class Register:
         if view is None:
             if dtype.itemsize > self.itemsize:
                 raise Unsupported(f"{self.name} as a {8 * dtype.itemsize}-bit operand")
-            view = self.views[dtype] = self.raw.view(dtype)[:: self.itemsize // dtype.itemsize]
+            view = self.raw.view(dtype)
+            if dtype.itemsize < self.itemsize:
+                view = view[:: self.itemsize // dtype.itemsize]
+            self.views[dtype] = view
         return view
 
 

@@ -29,6 +29,9 @@ def _low_bits(count: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 @models(*_ARITHMETIC, "addc", "subc")
 def arithmetic(op: Operation) -> Step:
+    if op.name in ("add", "min", "max") and (pair := op.take("u16x2", "s16x2")):
+        half, on_halves = TYPES[pair[:3]], _ARITHMETIC[op.name]
+        return op.compute(lambda a, b: on_halves(a.view(half), b.view(half)).view(np.uint32), "b32", "b32", "b32")
     name = op.type(*INTEGERS)
     if op.name in ("addc", "subc") or (op.name in ("add", "sub") and "cc" in op.modifiers):
         return _with_carry(op, name, 2, lambda a, b: (a, b))
@@ -169,6 +172,11 @@ def funnel_shift(op: Operation) -> Step:
 def extract_field(op: Operation) -> Step:
     name = op.type("u32", "s32", "u64", "s64")
     dtype = TYPES[name]
+    target, value, *place = op.operands(4)
+    if all(map(str.isdigit, place)) and 0 < int(place[1]) <= _bits(name) - int(place[0]):
+        spare = _bits(name) - int(place[1])
+        left, right = op.source(str(spare - int(place[0])), name), op.source(str(spare), name)
+        return compute_step(lambda a: a << left >> right, op.target(target, name), op.source(value, name))
 
     def function(a: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.ndarray:
         length = length & 255

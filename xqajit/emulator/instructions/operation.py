@@ -75,7 +75,7 @@ class Operation:
         self.statement = statement = machine.program.statements[pc]
         self.model, self.name, modifiers, self._types = _split_opcode(statement.opcode)
         self.modifiers = list(modifiers)
-        self._operands = [text.rstrip() for text in _OPERAND.findall(statement.operands)]
+        self._operands = list(map(str.rstrip, _OPERAND.findall(statement.operands)))
         self._took_types = self._took_operands = False
         self.reads: list[Register] = []
         self.writes: list[Register] = []
