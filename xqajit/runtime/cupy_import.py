@@ -42,9 +42,5 @@ class StreamHandle:
 def on_stream(device: int, handle: int) -> Iterator[None]:
     """CuPy's pool reuses a block in the order of the stream that was current when it was taken."""
     cuda = import_cupy().cuda
-    with cuda.Device(device):
-        if cuda.get_current_stream().ptr == handle:
-            yield
-        else:
-            with cuda.Stream.from_external(StreamHandle(handle)):
-                yield
+    with cuda.Device(device), cuda.Stream.from_external(StreamHandle(handle)):
+        yield

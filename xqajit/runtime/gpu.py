@@ -31,13 +31,10 @@ class GpuLauncher:
         self._runtime = self._cupy.cuda.runtime
         self._ordinal, self._device = ordinal, self._cupy.cuda.Device(ordinal)
         try:
-            major, minor, self.sm_count = (
-                self._runtime.deviceGetAttribute(getattr(self._runtime, f"cudaDevAttr{name}"), ordinal)
-                for name in ("ComputeCapabilityMajor", "ComputeCapabilityMinor", "MultiProcessorCount")
-            )
+            self.arch = f"sm_{self._device.compute_capability}"
+            self.sm_count: int = self._device.attributes["MultiProcessorCount"]
         except RuntimeError as error:
             raise DeviceError(f"GPU {ordinal} cannot be used: {error}. {_ADVICE}") from error
-        self.arch = f"sm_{major}{minor}"
         self._workspaces = Workspaces(ordinal)
         self._functions: dict[str, tuple[Any, np.dtype]] = {}
         self._tensor_map = lru_cache(_TENSOR_MAPS_KEPT)(self._encode)

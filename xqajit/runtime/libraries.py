@@ -90,9 +90,17 @@ class CuPy(Library):
         return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, True)
 
     def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
+        from xqajit.runtime.driver import relaxed_capture  # the driver's bindings take a while to import
+
+        cupy = import_cupy()
+        empty, runtime = partial(cupy.empty, shape, dtypes.NUMPY[dtype]), cupy.cuda.runtime
+
         def allocate(stream: int) -> Any:
-            with on_stream(device, stream):
-                return import_cupy().empty(shape, dtypes.NUMPY[dtype])
+            capturing = stream > LEGACY_STREAM and runtime.streamIsCapturing(stream)
+            if not capturing and runtime.getDevice() == device and cupy.cuda.get_current_stream().ptr == stream:
+                return empty()
+            with on_stream(device, stream), relaxed_capture():  # the pool may have to grow
+                return empty()
 
         return allocate
 

@@ -54,8 +54,7 @@ class Workspaces:
             if need.library.reserves_for_capture(self._ordinal, stream):
                 return _allocate(need, stream, capture.counters)
             if need.size not in capture.workspaces:
-                with driver.relaxed_capture():
-                    capture.workspaces[need.size] = _allocate(need, stream, capture.counters)
+                capture.workspaces[need.size] = _allocate(need, stream, capture.counters)
             return capture.workspaces[need.size]
 
     def _recycle(self) -> None:

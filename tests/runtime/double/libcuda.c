@@ -1,0 +1,20 @@
+/* The driver of a machine with two sm_90 GPUs. cuda.bindings finds every function through `look_up`. */
+#include <stdlib.h>
+
+void *(*look_up)(const char *name);
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, void *status) {
+  *function = look_up ? look_up(name) : NULL;
+  return 0;
+}
+
+int cuInit(unsigned flags) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  return visible && !*visible ? 100 : 0;
+}
+
+int cuGetErrorName(int error, const char **name) { return *name = "CUDA_ERROR_NO_DEVICE", 0; }
+int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+int cuDeviceGetCount(int *count) { return *count = 2, 0; }
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 75 ? 9 : 0, 0; }

@@ -1,0 +1,3 @@
+from tests.runtime.double.hooks import install
+
+install()

@@ -1,0 +1,105 @@
+"""Who shares counters and scratch, and for how long."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import cupy
+import numpy as np
+import pytest
+
+from tests.gpu.arrays import upload
+from tests.runtime.double.gpu import GLOBAL
+from tests.runtime.probe import bound, rows, scaled
+from xqajit.runtime.gpu import gpu_launcher
+
+
+def addresses(gpu, field):
+    return [int(launched.params[field]) for launched in gpu.launches]
+
+
+def capture(stream, *calls):
+    with stream:
+        stream.begin_capture(GLOBAL)
+        results = [call() for call in calls]
+        return stream.end_capture(), results
+
+
+def test_each_stream_has_its_own_counters(gpu):
+    x, first, second = upload(rows()), cupy.cuda.Stream(), cupy.cuda.Stream()
+    for stream in (0, first, second, first, 1):
+        scaled(x, stream=stream)
+    null, one, two, one_again, legacy = addresses(gpu, "arrived")
+    assert len({null, one, two}) == 3 and (one_again, legacy) == (one, null)
+
+
+def test_the_per_thread_stream_has_counters_for_each_thread(gpu):
+    x = upload(rows())
+    scaled(x, stream=cupy.cuda.Stream.ptds)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(scaled, x, stream=cupy.cuda.Stream.ptds).result()
+    assert len(set(addresses(gpu, "arrived"))) == 2
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_graphs_captured_on_one_stream_share_nothing(gpu, is_bound):
+    x, stream = upload(rows()), cupy.cuda.Stream()
+    call = bound(x) if is_bound else lambda: scaled(x)
+    with stream:
+        call()
+    graphs = [capture(stream, call, call) for _ in range(2)]
+    with stream:
+        call()
+    for field in ("arrived", "partial"):
+        _, first, first_again, second, second_again, eager = addresses(gpu, field)
+        assert (first, second) == (first_again, second_again)
+        assert len({first, second, eager}) == 3
+    assert addresses(gpu, "arrived")[0] == addresses(gpu, "arrived")[-1]
+    graph, (_, out) = graphs[0]
+    graph.launch()
+    assert np.array_equal(out.get(), 2 * rows())
+
+
+def test_the_first_launch_on_a_device_may_be_inside_a_strict_capture(gpu):
+    gpu_launcher.cache_clear()
+    x, stream = upload(rows(7)), cupy.cuda.Stream()
+    graph, (out,) = capture(stream, lambda: bound(x, mapped=True)())
+    assert len(gpu.graphs[graph.graph].work) == 1 and gpu.thread.capture_mode == GLOBAL
+    for seed in (1, 2):
+        x.set(rows(7, seed))
+        graph.launch()
+        assert np.array_equal(out.get(), 2 * rows(7, seed))
+
+
+def test_a_dead_graphs_memory_is_used_again(gpu):
+    x, stream, pool = upload(rows()), cupy.cuda.Stream(), cupy.get_default_memory_pool()
+    launch, used = bound(x), []
+    gc.collect()
+    for _ in range(100):
+        capture(stream, launch)
+        used.append(pool.used_bytes())
+    assert len(set(addresses(gpu, "arrived"))) == 1 and used[-1] == used[0]
+
+
+def test_scratch_outlives_only_a_bound_call_and_layers_share_it(gpu):
+    x, out, pool = upload(rows()), upload(rows()), cupy.get_default_memory_pool()
+    gc.collect()
+    before = pool.used_bytes()
+    scaled(x, out=out)
+    assert pool.used_bytes() == before
+    layers = [bound(x, out=out) for _ in range(3)]
+    assert all(launch() is out for launch in layers)
+    assert len(set(addresses(gpu, "partial")[1:])) == 1 and pool.used_bytes() > before
+    del layers
+    assert pool.used_bytes() == before
+
+
+def test_a_bound_launch_follows_the_current_stream_unless_it_was_given_one(gpu):
+    x, first, second = upload(rows()), cupy.cuda.Stream(), cupy.cuda.Stream()
+    free, fixed = bound(x), bound(x, stream=first)
+    free()
+    with second:
+        free()
+        fixed()
+        free(first)
+    assert [launched.stream for launched in gpu.launches] == [0, second.ptr, first.ptr, first.ptr]
+    assert len(set(addresses(gpu, "partial"))) == 3

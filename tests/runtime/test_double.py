@@ -1,0 +1,13 @@
+"""Runs the code that needs a GPU on the double, each suite in a process of its own."""
+
+import sys
+
+import pytest
+
+from tests.runtime.double.command import run_on_double
+
+
+@pytest.mark.parametrize("suite", ["tests/runtime/on_double", pytest.param("tests/gpu", marks=pytest.mark.slow)])
+def test_suite_passes_on_the_double(tmp_path, suite):
+    printed = run_on_double(tmp_path, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", suite)
+    assert " passed" in printed
