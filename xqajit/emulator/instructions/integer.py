@@ -1,6 +1,7 @@
 """Integer arithmetic, logic and bit manipulation."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -217,22 +218,20 @@ def mask_or_extend(op: Operation) -> Step:
     return op.compute(lambda start, count: _low_bits(limit(count), count.dtype) << limit(start), name, "u32", "u32")
 
 
+@lru_cache(maxsize=64)
+def _plan_permutation(selectors: bytes) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each result byte's place in a and b laid end to end, and whether it is a sign. Selectors seldom vary."""
+    choices = np.frombuffer(selectors, np.uint32)[:, None] >> np.arange(0, 16, 4)
+    signs, own_bytes = (choices & 8 != 0).ravel(), 4 * np.arange(len(choices))[:, None]
+    return (own_bytes + (choices & 3) + (choices & 4) * len(choices)).ravel(), signs if signs.any() else None
+
+
 @models("prmt")
 def permute_bytes(op: Operation) -> Step:
-    name, size = op.type("b32"), op.machine.size
-    selector = op.operands(4)[3]
-    nibbles = np.arange(0, 16, 4, dtype=np.uint32)
-    own_bytes = 4 * np.arange(size)[:, None]
-
-    def plan(selectors: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        choices = selectors[:, None] >> nibbles
-        signs = (choices & 8 != 0).ravel()
-        return (own_bytes + (choices & 3) + (choices & 4) * size).ravel(), signs if signs.any() else None
-
-    fixed = None if op.register(selector) else plan(op.source(selector, name))
+    name = op.type("b32")
 
     def function(a: np.ndarray, b: np.ndarray, selectors: np.ndarray) -> np.ndarray:
-        places, signs = fixed or plan(selectors)
+        places, signs = _plan_permutation(selectors.tobytes())
         chosen = np.concatenate((a, b)).view(np.int8).take(places)
         return (chosen if signs is None else np.where(signs, chosen >> 7, chosen)).view(np.uint32)
 

@@ -62,9 +62,10 @@ def multiply_accumulate(op: Operation) -> Step:
 
     def step(lanes: Lanes) -> None:
         product = widen_a(np.concatenate(a)).take(a_places) @ widen_b(np.concatenate(b)).take(b_places)
-        sums = (product.take(d_places) + np.concatenate(c).reshape(4, -1)).astype(np.float32)
+        sums = product.take(d_places)
+        sums += np.concatenate(c, dtype=np.float64).reshape(4, -1)
         for at, target in enumerate(targets):
-            np.copyto(target, sums[at], where=lanes.mask)
+            target[lanes.select] = sums[at][lanes.select]
 
     return op.aligned(step)
 
