@@ -1,0 +1,152 @@
+"""Bundles in a folder, over HTTP and on S3. Every server is the test's own, on loopback."""
+
+import os
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import fsspec
+import pytest
+
+import xqajit
+from tests.cli.program import TOY, rows, run
+from tests.jit.test_store import DAMAGE
+from tests.jit.toy import ToySpec
+from xqajit.jit import bundle as bundles
+from xqajit.jit import nvrtc
+from xqajit.jit.bundle import Bundle
+from xqajit.jit.store import Store
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A bundle of one kernel, whose name would be a pattern to a careless reader."""
+    run("warm", *TOY, "--export", tmp_path / "bundle [1]*")
+    return tmp_path / "bundle [1]*"
+
+
+def serve(*locations, factor=2):
+    engine = xqajit.Engine(cache_dir=os.devnull, bundles=locations, allow_compile=False)
+    return engine.compile(ToySpec(factor), "sm_80")
+
+
+def test_a_bundle_serves_and_fills_the_disk_cache(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("XQAJIT_BUNDLES", f"{tmp_path / 'absent'}, {folder},")
+    found = [xqajit.Engine(tmp_path / "new", allow_compile=False).compile(ToySpec(), "sm_80") for _ in range(2)]
+    assert [artifact.origin for artifact in found] == ["bundle", "disk"]
+    assert found[0].cubin == xqajit.Engine().compile(ToySpec(), "sm_80").cubin
+    assert sorted(os.listdir(folder)) == sorted([f"{found[0].key}.xqk", "bundle.json"])
+
+
+def test_one_path_is_one_bundle(folder):
+    for location in (folder, str(folder)):
+        assert xqajit.Engine(os.devnull, bundles=location).compile(ToySpec(), "sm_80").origin == "bundle"
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_refused_until_it_is_exported_again(folder, damage):
+    (path,) = folder.glob("*.xqk")
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    with pytest.raises(xqajit.CacheMiss, match="export it again"):
+        serve(folder)
+    run("warm", *TOY, "--export", folder)
+    assert serve(folder).origin == "bundle"
+
+
+def test_a_reader_never_sees_half_of_a_concurrent_export(folder):
+    (path,) = folder.glob("*.xqk")
+    whole, entry = path.read_bytes(), Store().get(path.stem)
+
+    def export(_):
+        Bundle(folder).start_export()
+        path.unlink(missing_ok=True)
+        Bundle(folder).put(entry)
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return whole
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(export, range(64))) == {whole}
+    assert sorted(os.listdir(folder)) == sorted([path.name, "bundle.json"])
+
+
+def test_a_miss_says_why(folder, tmp_path, monkeypatch):
+    with pytest.raises(xqajit.CacheMiss, match="lacks it"):
+        serve(folder, factor=3)
+    with pytest.raises(xqajit.CacheMiss, match="mistyped does not exist"):
+        serve(tmp_path / "mistyped")
+    real = nvrtc.version()
+    monkeypatch.setattr(nvrtc, "version", lambda: "99.1.2")
+    with pytest.raises(xqajit.CacheMiss, match=f"exported with NVRTC {real}, and this process has NVRTC 99.1.2"):
+        serve(folder)
+
+
+def test_a_web_server_can_hold_a_bundle(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        try:
+            assert serve(url).origin == "bundle"
+            with pytest.raises(xqajit.CacheMiss, match="lacks it"):
+                serve(url, factor=3)
+            assert "can only be read" in run("warm", *TOY, "--export", url, status=2).output
+        finally:
+            server.shutdown()
+
+
+def test_a_silent_store_is_waited_for_once_and_its_password_is_not_shown(monkeypatch, warned):
+    monkeypatch.setattr(bundles, "ANSWER_SECONDS", 1.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://someone:secret@127.0.0.1:{silent.getsockname()[1]}/kernels"
+        engine = xqajit.Engine(bundles=[url], allow_compile=False)
+        waits = []
+        for factor in (2, 3):
+            started = time.monotonic()
+            with pytest.raises(xqajit.CacheMiss, match="no answer within") as caught:
+                engine.compile(ToySpec(factor), "sm_80")
+            waits.append(time.monotonic() - started)
+    assert waits[0] > 1 > waits[1]
+    assert len(warned()) == 1 and "secret" not in warned()[0] + str(caught.value)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        monkeypatch.delenv(name)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {
+        "ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "ACCESS_KEY_ID": "dummy",
+        "SECRET_ACCESS_KEY": "dummy",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    # fsspec passes these to every S3 client, whatever the release of botocore makes of the environment.
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": settings["ENDPOINT_URL"]})
+    monkeypatch.setattr(bundles, "ANSWER_SECONDS", 60)  # moto loads its S3 back end at the first request
+    yield s3fs.S3FileSystem()
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+def test_machines_share_one_warm_up_through_s3(s3):
+    s3.mkdir("kernels")
+    for _ in range(2):
+        (row,) = rows("warm", *TOY, "--export", "s3://kernels/release-1")
+    assert serve("s3://kernels/release-1/").key == row["key"]
+    assert len(s3.ls("kernels/release-1", refresh=True)) == 2
+    with pytest.raises(xqajit.CacheMiss, match="lacks it"):
+        serve("s3://kernels/release-1", factor=3)
+    assert "bucket does not exist" in run("warm", *TOY, "--export", "s3://mistyped/x", status=1).output

@@ -1,0 +1,1 @@
+from tests.jit.conftest import cache_dir, templates  # noqa: F401
