@@ -18,7 +18,7 @@ _HOMES = {
     "ops.mla": "MlaSpec mla_decode",
     "ops.rope": "Rope RopeSpec apply_rope rope_qkv",
     "ops.rwkv": "RwkvSpec wkv6 gated_linear_attention",
-    "ops.rwkv_mix": "rwkv6_time_mix rwkv6_channel_mix",
+    "ops.rwkv_mix": "ChannelMixWeights TimeMixWeights rwkv6_channel_mix rwkv6_time_mix",
     "ops.sdpa": "SdpaSpec sdpa",
 }
 

@@ -4,6 +4,8 @@ from typing import ClassVar
 from xqajit import dtypes
 from xqajit.jit.spec import Spec
 
+TYPES = (*dtypes.HALVES, "float32")
+
 
 @dataclass(frozen=True)
 class MergeSpec(Spec):
@@ -13,4 +15,4 @@ class MergeSpec(Spec):
     dtype: str = "bfloat16"
 
     def __post_init__(self) -> None:
-        self._dtype("dtype", (*dtypes.HALVES, "float32"))
+        self._dtype("dtype", TYPES)

@@ -17,6 +17,7 @@ class RwkvSpec(Spec):
     kind: str = "wkv6"
 
     def __post_init__(self) -> None:
-        self._integer("head_size", 8, 512, multiple_of=8)
+        # A block keeps a whole head's state in its registers.
+        self._integer("head_size", 16, 128, multiple_of=16)
         self._dtype("dtype", TYPES)
         self._choice("kind", ("wkv6", "gla"))

@@ -1,0 +1,152 @@
+{# Moves heads from one array to another, rotating and quantising on the way. Needs T, Stored, Params and runs.cuh. #}
+{% set neox = rope_style == "neox" %}
+// A thread takes one column of a group of one token's heads, so its loads are independent and share their angles.
+constexpr int HEAD_SIZE = {{ head_size }}, GROUP = {{ group }}, THREADS = {{ threads }};
+constexpr int WIDTH = 16 / sizeof(T);
+constexpr int RUNS = {{ 2 if neox else 1 }};  // of a head, in a column: NeoX's pairs lie in two
+constexpr int COLUMNS = {{ columns }};
+
+struct Group {
+  u32 token, index;  // the index counts within the token
+  bool exists;
+};
+
+INLINE Group this_group(const Params& p) {
+  const u32 in_block = threadIdx.x / COLUMNS, group = blockIdx.x * (THREADS / COLUMNS) + in_block;
+  const u32 token = group / p.groups_per_token;
+  return {token, group - token * p.groups_per_token, in_block < THREADS / COLUMNS && token < p.tokens};
+}
+
+struct Source {
+  const T* first;
+  i64 stride;
+  int heads;
+  {% if rope_style != "none" %}
+  bool rotated;
+  {% endif %}
+};
+
+struct Target {
+  Stored* first;
+  i64 stride;
+  int heads;
+  {% if rope_style != "none" %}
+  i64 position;
+  {% endif %}
+  {% if quantized %}
+  float scales[GROUP];
+  {% endif %}
+};
+{% if rope_style != "none" %}
+
+// Lanes that index the constant bank differently take turns, so each block copies the frequencies out once.
+// The gaps spread a warp's reads over the banks.
+constexpr int PAIRS_PER_THREAD = WIDTH * RUNS / 2;
+__shared__ u64 shared_turns[HEAD_SIZE / 2 + HEAD_SIZE / 2 / PAIRS_PER_THREAD];
+INLINE u64& turns(u32 pair) { return shared_turns[pair + pair / PAIRS_PER_THREAD]; }
+
+INLINE void share_turns(const Params& p) {
+  #pragma unroll 1
+  for (int pair = threadIdx.x; pair < p.pairs; pair += THREADS) turns(pair) = p.turns[pair];
+  __syncthreads();
+}
+{% endif %}
+
+// N elements from each run of each head.
+template <int N> struct Column {
+  static constexpr int COUNT = (HEAD_SIZE / N + RUNS - 1) / RUNS;
+  int starts[RUNS];
+  {% if rope_style != "none" %}
+  bool rotates;
+  {% endif %}
+  Run<T, N> runs[GROUP][RUNS];
+
+  INLINE bool has(int run) const { return HEAD_SIZE / N % RUNS == 0 || starts[run] < HEAD_SIZE; }
+
+  INLINE Column(const Params& p, const Source& source, int column) {
+    const int element = column * N;
+    {% if neox %}
+    // The elements that pass through are halved like the others.
+    const bool paired = element < p.pairs;
+    starts[0] = paired ? element : element + p.pairs;
+    starts[1] = element + (paired ? p.pairs : COUNT * N);
+    {% else %}
+    starts[0] = element;
+    {% endif %}
+    {% if rope_style != "none" %}
+    rotates = source.rotated && source.heads && {{ "paired" if neox else "element < 2 * p.pairs" }};
+    {% endif %}
+    #pragma unroll
+    for (int head = 0; head < GROUP; ++head)
+      #pragma unroll
+      for (int run = 0; run < RUNS; ++run)
+        if (head < source.heads && has(run))
+          runs[head][run].load(source.first + head * source.stride + starts[run], N == WIDTH);
+  }
+
+  INLINE void store(const Params& p, const Target& target) const {
+    {% if rope_style != "none" %}
+    constexpr int PAIRS = N * RUNS / 2;
+    float2 by[PAIRS];
+    if (rotates) {
+      #pragma unroll
+      for (int i = 0; i < PAIRS; ++i)
+        by[i] = rotation(turns(starts[0]{{ " / 2" * (not neox) }} + i), target.position, p.attention_factor);
+    }
+    {% endif %}
+    #pragma unroll
+    for (int head = 0; head < GROUP; ++head) {
+      if (head >= target.heads) break;
+      {% if quantized or rope_style != "none" %}
+      float x[RUNS][N];
+      #pragma unroll
+      for (int run = 0; run < RUNS; ++run) runs[head][run].unpack(x[run]);
+      {% endif %}
+      {% if rope_style != "none" %}
+      if (rotates) {
+        #pragma unroll
+        for (int i = 0; i < PAIRS; ++i) {
+          float &first = {{ "x[0][i]" if neox else "x[0][2 * i]" }}, &second = {{ "x[1][i]" if neox else "x[0][2 * i + 1]" }};
+          const float2 turned = rotate(first, second, by[i]);
+          first = turned.x, second = turned.y;
+        }
+      }
+      {% endif %}
+      #pragma unroll
+      for (int run = 0; run < RUNS; ++run) {
+        {% if quantized %}
+        #pragma unroll
+        for (int i = 0; i < N; ++i) x[run][i] = unscale(x[run][i], target.scales[head]);
+        const auto stored = Run<Stored, N>::pack(x[run]);
+        {% elif rope_style != "none" %}
+        const auto stored = rotates ? Run<Stored, N>::pack(x[run]) : runs[head][run];
+        {% else %}
+        const auto stored = runs[head][run];
+        {% endif %}
+        if (has(run)) stored.store(target.first + head * target.stride + starts[run], N == WIDTH);
+      }
+    }
+  }
+};
+
+// Every thread of the block calls this. `locate` gives the Target, and may wait for memory: the loads go first.
+template <class Locate> INLINE void move_heads(const Params& p, const Source& source, Locate locate) {
+  if (p.wide) {
+    static_assert(Column<WIDTH>::COUNT == COLUMNS, "the host counts other columns");
+    const Column<WIDTH> column(p, source, threadIdx.x % COLUMNS);
+    const Target target = locate();
+    {% if rope_style != "none" %}
+    share_turns(p);
+    {% endif %}
+    column.store(p, target);
+  } else {
+    using Narrow = Column<{{ 2 if rope_style == "gptj" else 1 }}>;
+    {% if rope_style != "none" %}
+    share_turns(p);
+    {% endif %}
+    const Target target = locate();
+    #pragma unroll 1
+    for (int column = threadIdx.x % COLUMNS; column < Narrow::COUNT; column += COLUMNS)
+      Narrow(p, source, column).store(p, target);
+  }
+}

@@ -1,0 +1,79 @@
+{% from "common/indices.cuh" import index_at %}
+{% include "rwkv_mix/prelude.cuh" %}
+
+constexpr int MIXES = {{ mixes }};
+
+struct Place {
+  int sequence;  // -1 for a token of none
+  i64 batch, token, begin, end;
+};
+
+// The whole warp calls this. It looks at every sequence, so that one with bad offsets cannot hide another.
+INLINE Place find(const Params& p, u32 row) {
+  if (!p.offsets) {
+    const int sequence = row / (u32)p.tokens;
+    return {sequence, sequence, row % (u32)p.tokens, 0, p.tokens};
+  }
+  int found = -1;
+  for (int sequence = threadIdx.x % 32; sequence < p.sequences; sequence += 32) {
+    const i64 begin = {{ index_at("offsets", "sequence") }};
+    const i64 end = {{ index_at("offsets", "sequence + 1") }};
+    if (0 <= begin && begin <= row && row < end && end <= p.tokens) found = sequence;
+  }
+  #pragma unroll
+  for (int distance = 16; distance; distance /= 2) found = max(found, __shfl_xor_sync(ALL_LANES, found, distance));
+  const i64 begin = {{ index_at("offsets", "max(found, 0)") }};
+  const i64 end = {{ index_at("offsets", "(found < 0 ? p.sequences : found + 1)") }};
+  return {found, 0, row, begin, end};
+}
+
+template <bool WIDE> INLINE void mix(const Params& p, const Place& place, u32 row, int column) {
+  const int count = p.size - column;
+  T* out = p.out + (i64)row * p.size + column;
+  u64 slot = place.sequence;
+  if (p.state_slots && place.sequence >= 0) slot = {{ index_at("state_slots", "place.sequence") }};
+  if (slot >= p.pool) {
+    const bool is_padding = place.token < place.begin || place.token >= place.end;
+    Values y;
+    EACH(i) y[i] = is_padding ? 0.f : NOT_A_NUMBER;
+    #pragma unroll 1
+    for (int m = 0; m < p.mixes; ++m) store_floats(y, out + m * p.out_stride, WIDE, count);
+    return;
+  }
+
+  const T* const lerps[] = { {% for m in range(mixes) %}p.lerp{{ m }}, {% endfor %}};
+  const T* x = p.x + place.batch * p.x_strides[0] + column;
+  T* state = p.state + slot * p.state_stride + column;
+  const bool is_first = place.token == place.begin;
+  Run<T, WIDTH> current, previous, last, fixed[MIXES], learned[MIXES];
+  current.load(x + place.token * p.x_strides[1], WIDE, count);
+  previous.load(is_first ? state : x + (place.token - 1) * p.x_strides[1], WIDE, count);
+  // The thread that reads the state also replaces it, so no other can overtake it.
+  if (is_first && p.update) last.load(x + (place.end - 1) * p.x_strides[1], WIDE, count);
+  #pragma unroll
+  for (int m = 0; m < MIXES; ++m) {
+    if (m < p.mixes) fixed[m].load(lerps[m] + column, WIDE, count);
+    if (m < p.mixes && p.extra)
+      learned[m].load(p.extra + m * p.extra_strides[0] + row * p.extra_strides[1] + column, WIDE, count);
+  }
+
+  Values now, before;
+  current.unpack(now), previous.unpack(before);
+  #pragma unroll
+  for (int m = 0; m < MIXES; ++m) {
+    if (m >= p.mixes) break;
+    Values lerp, extra, y;
+    fixed[m].unpack(lerp), learned[m].unpack(extra);
+    EACH(i) y[i] = fmaf(before[i] - now[i], lerp[i] + extra[i], now[i]);
+    store_floats(y, out + m * p.out_stride, WIDE, count);
+  }
+  if (is_first && p.update) last.store(state, WIDE, count);
+}
+
+extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
+  const Place place = find(p, blockIdx.x);
+  const int column = (blockIdx.y * THREADS + threadIdx.x) * WIDTH;
+  if (column >= p.size) return;
+  if (p.wide) mix<true>(p, place, blockIdx.x, column);
+  else mix<false>(p, place, blockIdx.x, column);
+}

@@ -1,0 +1,98 @@
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from xqajit.errors import InputError
+from xqajit.jit.call import Call
+from xqajit.jit.engine import run
+from xqajit.ops import checks, runs
+from xqajit.ops.merge.plan import AXES, PARTS, RUNS, THREADS
+from xqajit.ops.merge.spec import TYPES, MergeSpec
+from xqajit.runtime.view import View, array
+
+
+def merge_states(
+    outs: Sequence[Any], lses: Sequence[Any], out: Any = None, *, stream: Any = None, engine: Any = None
+) -> tuple[Any, Any]:
+    """Joins attention results over disjoint keys, `outs[i] [..., D]` with float32 `lses[i] [...]`, into `(out, lse)`.
+
+    A part whose lse is -inf adds nothing. `out` may be one of `outs`.
+    """
+    return run(_prepare, locals())
+
+
+def _prepare(call: Call, outs: Any, lses: Any, out: Any) -> tuple[View, View]:
+    outs, lses = _checked_parts(outs, lses)
+    shape, dtype = outs[0].shape, outs[0].dtype
+    out = call.empty("out", shape, dtype) if out is None else array("out", out, [dtype], shape, written=True)
+    starts = range(0, len(outs), PARTS)
+    partial = call.empty("partial", shape, "float32") if len(starts) > 1 else None
+    # A launch's threads read the lse of the one before while they write their own, so two arrays take turns.
+    results = [call.empty("lse", shape[:-1], "float32") for _ in starts[:2]]
+    lse = None
+    for turn, start in enumerate(starts):
+        arrays = {"earlier_lse": lse, "partial": partial, "out": out if start == starts[-1] else None}
+        lse = results[turn % 2]
+        _launch(call, outs[start : start + PARTS], lses[start : start + PARTS], lse, arrays)
+    return out, results[(len(starts) - 1) % 2]
+
+
+def _checked_parts(outs: Any, lses: Any) -> tuple[list[View], list[View]]:
+    for name, parts in ("outs", outs), ("lses", lses):
+        if not isinstance(parts, tuple) or not parts:
+            raise InputError(f"{name}={checks.shown(parts)} must be a list of arrays, one for each part")
+    if len(outs) != len(lses):
+        raise InputError(f"outs has {len(outs)} parts and lses has {len(lses)}; each part needs both")
+    first = array("outs[0]", outs[0], TYPES)
+    if not first.ndim:
+        raise InputError("outs[0] has shape []; it must be [..., head_size]")
+    return (
+        [array(f"outs[{part}]", view, [first.dtype], first.shape) for part, view in enumerate(outs)],
+        [_checked_lse(f"lses[{part}]", view, first.shape[:-1]) for part, view in enumerate(lses)],
+    )
+
+
+def _checked_lse(name: str, lse: Any, shape: tuple[int, ...]) -> View:
+    """Any strides will do, since some libraries give it with the heads first."""
+    if isinstance(lse, View) and (lse.dtype, lse.shape) == ("float32", shape):
+        return lse
+    return array(name, lse, ["float32"], shape)
+
+
+def _joined_axes(shape: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:
+    """(size, the axis whose stride it has), fastest first, with neighbours joined where all arrays step evenly."""
+    joined: list[tuple[int, int]] = []
+    for axis in reversed([axis for axis, size in enumerate(shape) if size != 1]):
+        size, inner = joined[-1] if joined else (0, 0)
+        if joined and all(view.strides[axis] == size * view.strides[inner] for view in views):
+            joined[-1] = size * shape[axis], inner
+        else:
+            joined.append((shape[axis], axis))
+    return joined
+
+
+def _launch(call: Call, outs: list[View], lses: list[View], lse: View, arrays: dict[str, View | None]) -> None:
+    out, size, dtype = arrays["out"], outs[0].shape[-1], outs[0].dtype
+    axes = _joined_axes(lse.shape, [*outs, *lses, lse, out or lse])
+    inner, outer = axes[:AXES], axes[AXES:]
+    wide = runs.are_wide(*outs, out)
+    columns = max(1, runs.pieces(size, RUNS * (runs.width(dtype) if wide else 1)))
+    rows = runs.countable(outs[0], math.prod(size for size, _ in inner))
+    values: dict[str, Any] = {"lse": lse, "parts": len(outs), "size": size, "columns": columns, "wide": wide, **arrays}
+    values |= {"rows": rows, "axes": len(inner), "sizes": [size for size, _ in inner]}
+    for part in range(PARTS):
+        values[f"out{part}"], values[f"lse{part}"] = (outs[part], lses[part]) if part < len(outs) else (None, None)
+
+    def layouts(views: Sequence[View], place: Sequence[int]) -> list[int]:
+        numbers: list[int] = []
+        for view in views:
+            numbers += [view.strides[axis] for _, axis in inner] + [0] * (AXES - len(inner))
+            numbers.append(sum(at * view.strides[axis] for at, (_, axis) in zip(place, outer, strict=True)))
+        return numbers
+
+    for place in product(*(range(size) for size, _ in outer)):
+        values |= {"out_layouts": layouts(outs, place), "lse_layouts": layouts(lses, place)}
+        values |= {"out_layout": layouts([out or lse], place), "lse_layout": layouts([lse], place)}
+        grid = runs.pieces(rows, max(1, THREADS // columns)), runs.pieces(columns, THREADS)
+        call.launch(MergeSpec(dtype), grid, values, [lse, out or arrays["partial"]])

@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from xqajit.ops.cases import TOLERANCE, Case, relative_error
+from xqajit.ops.rope import reference
+from xqajit.ops.rope.frequencies import Rope
+from xqajit.ops.rope.spec import RopeSpec
+from xqajit.ops.samples import normal
+
+_YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 4096}
+
+
+def cases(spec: RopeSpec) -> Iterator[Case]:
+    size, style = spec.head_size, spec.rope_style
+    positions = np.array([0, 1, 2049, 131_071, 10_000_000])
+    yield _case("whole heads", spec, Rope(size, 5e5, style), positions, heads=6)
+    yield _case("half of each head, scaled", spec, Rope(size // 2, 1e4, style, _YARN), positions.astype(np.int32))
+    yield _case("three pairs, unaligned", spec, Rope(6, style=style), positions, aligned=False)
+
+
+def _case(name: str, spec: RopeSpec, rope: Rope, positions: np.ndarray, heads: int = 3, aligned: bool = True) -> Case:
+    x = normal(np.random.default_rng(0), (len(positions), heads, spec.head_size), spec.dtype, aligned=aligned)
+    return Case(
+        name,
+        {"x": x, "positions": positions, "rope": rope},
+        lambda y, arguments: relative_error(y, reference.rotate(x, positions, rope)),
+        TOLERANCE[spec.dtype],
+        2 * x.nbytes + positions.nbytes,
+    )
