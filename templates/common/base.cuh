@@ -9,5 +9,5 @@ using i64 = long long;
 #define NOT_A_NUMBER __int_as_float(0x7fffffff)
 
 constexpr u32 ALL_LANES = 0xffffffff;
-constexpr float LOG2_E = 1.4426950408889634f;
-constexpr float LN_2 = 0.6931471805599453f;
+[[maybe_unused]] constexpr float LOG2_E = 1.4426950408889634f;
+[[maybe_unused]] constexpr float LN_2 = 0.6931471805599453f;

@@ -19,7 +19,8 @@ class Spec:
     op: ClassVar[str]
 
     def fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        ordered = sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True)
+        return {field.name: getattr(self, field.name) for field in ordered}
 
     def chosen_fields(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""

@@ -85,3 +85,16 @@ def scale(name: str, value: Any, dtype: str, heads: int = 1) -> Scale:
         allowed = "one value" + f", or one for each of the {heads} KV heads" * (heads > 1)
         raise InputError(f"{name} has shape {list(value.shape)}; it must hold {allowed}")
     return Scale(values=value, stride=int(value.size > 1))
+
+
+def optional_count(name: str, value: Any) -> int | None:
+    """A window or a chunk. One beyond any length means the same as the longest."""
+    return None if value is None else min(integer(name, value, 1, 2**63 - 1), INT_MAX)
+
+
+def optional_positive(name: str, value: Any) -> float | None:
+    return None if value is None else real(name, value, positive=True)
+
+
+def per_head(name: str, value: Any, heads: int) -> View | None:
+    return None if value is None else array(name, value, ["float32"], [heads])

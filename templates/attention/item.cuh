@@ -1,0 +1,112 @@
+{# An item is one row tile of a request, with the tiles of tokens that its rows can see. #}
+struct Slot {
+  int request, first_row, rows;  // the rows of all sibling blocks together
+};
+
+{% if t.tiled %}
+INLINE Slot read_slot(const Params& p, int slot) {
+  const int bits = {{ t.rows.bit_length() - 1 }} + p.sibling_bits;
+  {% if not beams and not a.dense %}
+  if (p.q_offsets) {
+    // Each request's slots start here, which leaves room for its last, partial tile and needs no prefix sum.
+    const auto first_slot = [&](int request) { return (u32(__ldg(p.q_offsets + request)) * GROUP >> bits) + request; };
+    int request = 0;
+    for (int step = 1 << (31 - __clz(p.requests)); step; step /= 2)
+      if (request + step < p.requests && first_slot(request + step) <= slot) request += step;
+    const u32 row_tile = min(slot - first_slot(request), u32(p.slots));
+    return {request, int(row_tile << bits), 1 << bits};
+  }
+  {% endif %}
+  const int request = u32(slot) / p.row_tiles;
+  return {request, ((request + 1) * p.row_tiles - 1 - slot) << bits, 1 << bits};  // the longest first
+}
+{% else %}
+INLINE Slot read_slot(const Params&, int slot) { return {slot, 0, 1 << 30}; }
+{% endif %}
+
+struct Item : Request {
+  int first_row;
+  int low, high;            // the tokens that some row sees
+  int open_low, open_high;  // those that every row sees
+  int tiles;                // 0 where there is nothing to attend to
+{% if beams %}
+  int prompt_tiles, beam_tiles;
+{% endif %}
+};
+
+INLINE int tiles_between(int low, int high) { return high > low ? u32(high - 1) / TILE - u32(low) / TILE + 1 : 0; }
+
+INLINE Item read_item(const Params& p, int slot_index) {
+  const Slot slot = read_slot(p, slot_index);
+  Item item = {read_request(p, slot.request)};
+{% if t.tiled %}
+  if (!item.live || u32(slot.first_row) >= item.queries * GROUP) return item;
+  item.first_row = slot.first_row + sibling(p) * ROWS;
+{% else %}
+  if (!item.live) return item;
+{% endif %}
+  const int prefix = prefix_of(p, item);
+{% if not a.draft_mask %}
+  const int first_query = u32(slot.first_row) / GROUP;
+  const int last_query = min(item.queries - 1, u32(slot.first_row + slot.rows - 1) / GROUP);
+{% endif %}
+  item.high = item.open_high = item.length;
+{% if beams %}
+  item.low = first_visible(p, prefix);
+  item.prompt = max(item.prompt, item.low);
+  item.prompt_tiles = tiles_between(item.low, item.prompt);
+  item.beam_tiles = tiles_between(item.prompt, item.length);
+  item.tiles = item.prompt_tiles + (last_query - first_query + 1) * item.beam_tiles;
+{% else %}
+  {% if a.draft_mask %}
+  item.open_low = first_visible(p, item.length - 1);
+  item.open_high = prefix;
+  if (item.open_low) {
+    int shallowest = item.queries;
+#pragma unroll 1
+    for (int query = 0; query < item.queries; ++query) shallowest = min(shallowest, count_depth(p, item, query));
+    item.low = min(prefix, first_visible(p, prefix + shallowest));
+  }
+  {% else %}
+  if (p.causal) {
+    item.low = first_visible(p, prefix + first_query);
+    item.open_low = first_visible(p, prefix + last_query);
+    item.high = prefix + last_query + 1;
+    item.open_high = prefix + first_query + 1;
+    {% if a.dense %}
+    // Queries may stand before or beyond the keys. Rows that see nothing still take one masked tile.
+    item.low = min(item.low, item.length - 1);
+    item.high = max(item.low + 1, min(item.high, item.length));
+    item.open_high = min(item.open_high, item.length);
+    {% endif %}
+  }
+  {% endif %}
+  item.tiles = tiles_between(item.low, item.high);
+{% endif %}
+  return item;
+}
+
+INLINE int rows_of(const Item& item) { return min(ROWS, item.queries * GROUP - item.first_row); }
+// A row beyond the item's last counts as one of the last query's, so that its addresses are valid.
+INLINE int query_of(const Item& item, int row) { return min(int(u32(item.first_row + row) / GROUP), item.queries - 1); }
+INLINE int head_of(const Params& p, const Item& item, int row) { return kv_head(p) * GROUP + u32(item.first_row + row) % GROUP; }
+
+struct Tile {
+  int start;      // its first token
+  int low, high;  // tokens outside these are not loaded
+{% if beams %}
+  int beam;       // −1 in the prompt
+{% endif %}
+};
+
+INLINE Tile tile_of(const Item& item, int index) {
+{% if beams %}
+  // First the prompt for all beams at once, then each beam's own tokens in turn.
+  if (index < item.prompt_tiles) return {(item.low & -TILE) + index * TILE, item.low, item.prompt, -1};
+  const u32 own = index - item.prompt_tiles, turn = own / item.beam_tiles;
+  const int beam = query_of(item, 0) + turn, start = (item.prompt & -TILE) + (own - turn * item.beam_tiles) * TILE;
+  return {start, item.prompt, item.beams >> beam & 1 ? item.length : item.prompt, beam};
+{% else %}
+  return {(item.low & -TILE) + index * TILE, item.low, item.high};
+{% endif %}
+}

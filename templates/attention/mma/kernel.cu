@@ -1,0 +1,98 @@
+// {{ a.op }} attention on {{ t.family }}, for {{ arch }}
+{% include "common/base.cuh" %}
+
+{% include "common/numbers.cuh" %}
+
+{% include "ptx/math.cuh" %}
+
+{% include "ptx/sync.cuh" %}
+
+{% include "ptx/cp_async.cuh" %}
+
+{% include "ptx/mma.cuh" %}
+
+{% include "attention/common.cuh" %}
+
+{% include "attention/mma/loader.cuh" %}
+
+{% if a.quantized %}
+{% include "attention/mma/widen.cuh" %}
+
+{% endif %}
+{% include "attention/mma/products.cuh" %}
+
+{% if a.skip_softmax %}
+{% include "attention/mma/skip.cuh" %}
+
+{% endif %}
+INLINE void attend_listed(const Params& p) {
+  Loader loader(p);
+#pragma unroll 1
+  for (int stage = 0; stage < STAGES - 1; ++stage) loader.fill(p, stage);
+  int stage = STAGES - 1;  // the one that was read last
+
+  for_each_piece(p, [&](const Segment& s, Piece piece) {
+    const Rows rows = prepare_rows(p, s, piece);
+    const Queries queries;
+    Softmax softmax;
+    Output output = {};
+{% if a.skip_softmax %}
+    Skipper skipper(p, s);
+{% endif %}
+#pragma unroll 1
+    for (int index = piece.begin; index < piece.end; ++index) {
+      await_copies<STAGES - 2>();
+      sync_workers();
+      loader.fill(p, stage);
+      stage = stage == STAGES - 1 ? 0 : stage + 1;
+      const Tile tile = tile_of(s, index);
+{% if a.skip_softmax %}
+      const Pages pages = look_up(p, s, tile);
+{% endif %}
+{% if a.append %}
+      const bool appends = has_new_tokens(p, s, tile);
+      if (appends) {
+        append_keys(p, s, tile, keys_in(stage));
+  {% if not a.skip_softmax %}
+        append_values(p, s, tile, values_in(stage));
+  {% endif %}
+        sync_workers();
+      }
+{% endif %}
+      Scores scores = multiply_keys(queries, keys_in(stage));
+      make_logits(p, s, tile, rows, scores);
+{% if a.skip_softmax %}
+      if (!skipper.matters(s, scores){{ " && !appends" if a.append }}) continue;
+      copy_values(p, s, tile, pages, stage);
+      commit_copies();
+{% endif %}
+      const Weights weights = softmax.weigh(scores);
+      correct(output, weights);
+{% if a.skip_softmax %}
+      await_copies<0>();
+      sync_workers();
+  {% if a.append %}
+      if (appends) {
+        append_values(p, s, tile, values_in(stage));
+        sync_workers();
+      }
+  {% endif %}
+{% endif %}
+      add_values(output, weights, values_in(stage));
+    }
+    finish_piece(p, s, piece, rows, softmax, output, keys_in(stage));
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, {{ t.blocks_per_sm }}) {{ entry }}(const __grid_constant__ Params p) {
+  Cursor cursor = find_share(p);
+  if (warp() > 0) fill_idle_rows(p, warp() - 1, WARPS - 1);
+  while (true) {
+    if (warp() == 0) list_segments(p, cursor);
+    sync_workers();
+    if (shared().listed) attend_listed(p);
+    cursor = shared().cursor;
+    if (share_is_done(p, cursor)) return;
+    sync_workers();
+  }
+}

@@ -1,0 +1,27 @@
+{# Skip-softmax: the whole block decides from a tile's logits whether its values are worth reading. #}
+struct Skipper {
+  float margin;          // in base 2; −inf while the sequence is shorter than the factor
+  float peak[OWN_ROWS];  // over all token warps
+
+  INLINE Skipper(const Params& p, const Item& item) {
+    margin = item.length < p.skip_factor ? -INF : log2_fast(p.skip_factor) - log2_fast(item.length);
+    for_own_rows([&](int row) { peak[row] = LOWEST; });
+  }
+
+  INLINE bool matters(const Item& item, Scores& logits) {
+    for_own_rows([&](int row) {
+      const float largest = row_max(logits, row, -INF);
+      if (column_warp() == 0 && lane() % 4 == 0) shared().stats[token_warp()][own_row(row)].x = largest;
+    });
+    sync_workers();
+    bool needed = false;
+    for_own_rows([&](int row) {
+#pragma unroll
+      for (int w = 0; w < TOKEN_WARPS; ++w) peak[row] = fmaxf(peak[row], shared().stats[w][own_row(row)].x);
+      if (own_row(row) >= rows_of(item){{ " || !(item.beams >> query_of(item, own_row(row)) & 1)" if beams }}) return;
+#pragma unroll
+      for (int i = 0; i < OWN_TOKENS; ++i) needed |= !(logits.at(row, i) < peak[row] + margin);  // a NaN is kept
+    });
+    return sync_workers_any(needed);
+  }
+};

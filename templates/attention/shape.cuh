@@ -1,0 +1,59 @@
+{# Types, sizes, and where a thread stands. `a` is the AttentionShape and `t` its Tiling. #}
+using Query = {{ a.q_dtype | cuda }};
+using Stored = {{ a.kv_dtype | cuda }};
+using Operand = {{ math_dtype | cuda }};  // what the tensor cores multiply
+using Out = {{ a.out_dtype | cuda }};
+
+constexpr int KEY_SIZE = {{ a.key_size }}, VALUE_SIZE = {{ a.value_size }};
+constexpr int KV_HEADS = {{ a.kv_heads }}, GROUP = {{ a.group }}, Q_HEADS = KV_HEADS * GROUP;
+{% if a.page_size %}
+constexpr u32 PAGE = {{ a.page_size }};
+{% endif %}
+{% if beams %}
+constexpr int BEAMS = {{ a.beam_width }};
+{% endif %}
+
+// A row is one query head of one query. A block takes ROWS rows of one KV head through tiles of TILE tokens.
+constexpr int ROWS = {{ t.rows }}, TILE = {{ t.tile_tokens }}, STAGES = {{ t.stages }};
+constexpr int ROW_WARPS = {{ t.row_warps }}, TOKEN_WARPS = {{ t.token_warps }}, COLUMN_WARPS = {{ t.column_warps }};
+constexpr int WARPS = ROW_WARPS * TOKEN_WARPS * COLUMN_WARPS, WORKERS = 32 * WARPS, THREADS = {{ threads }};
+constexpr int ROW_BLOCKS = {{ t.row_blocks }}, WARP_TOKENS = TILE / TOKEN_WARPS, WARP_COLUMNS = {{ t.warp_columns }};
+constexpr int OWN_ROWS = {{ t.own_rows }};  // of each thread
+constexpr int KEY_PADDED = {{ t.key_padded }}{{ ", VALUE_PADDED = COLUMN_WARPS * WARP_COLUMNS" if not a.values_in_keys }};
+{% if a.quantized %}
+constexpr float WIDENING_LOSS = {{ 256 if a.kv_dtype == "float8_e4m3" and not arch.has_fp8_cvt else 1 }};  // stored value ÷ operand
+{% endif %}
+
+{{ params }}
+
+// Accumulators as the tensor cores lay them out: 16 rows by 8 columns in four registers a thread.
+template <int COLUMNS> struct Fragments {
+  float x[ROW_BLOCKS][COLUMNS / 8][4];
+  // A thread has the columns 8 n + 2 (lane % 4) + {0, 1} of its rows; here they are numbered i = 2 n + {0, 1}.
+  INLINE float& at(int row, int i) { return x[row / 2][i / 2][row % 2 * 2 + i % 2]; }
+};
+using Scores = Fragments<WARP_TOKENS>;
+using Output = Fragments<WARP_COLUMNS>;
+constexpr int OWN_TOKENS = WARP_TOKENS / 4, OWN_COLUMNS = WARP_COLUMNS / 4;
+
+INLINE u32 lane() { return threadIdx.x % 32; }
+INLINE u32 warp() { return threadIdx.x / 32; }
+INLINE u32 row_warp() { return warp() % ROW_WARPS; }
+INLINE u32 token_warp() { return warp() / ROW_WARPS % TOKEN_WARPS; }
+INLINE u32 column_warp() { return warp() / (ROW_WARPS * TOKEN_WARPS) % COLUMN_WARPS; }
+INLINE int own_row(int row) { return row_warp() * 16 * ROW_BLOCKS + row * 8 + lane() / 4; }
+INLINE int own_token(int i) { return token_warp() * WARP_TOKENS + lane() % 4 * 2 + (i / 2 * 8 + i % 2); }
+
+INLINE void sync_workers() { barrier<1, WORKERS>(); }
+INLINE bool sync_workers_any(bool vote) { return barrier_any<1, WORKERS>(vote); }
+
+{% if t.tiled %}
+// The grid is (KV heads × sibling row tiles, shares), or (row tiles, KV heads, requests) where nothing is split.
+INLINE int kv_head(const Params& p) { return p.unsplit ? blockIdx.y : blockIdx.x >> p.sibling_bits; }
+INLINE int sibling(const Params& p) { return blockIdx.x & ((1 << p.sibling_bits) - 1); }
+INLINE u32 own_share(const Params& p) { return p.unsplit ? 0 : blockIdx.y; }
+{% else %}
+// The grid is (KV heads, shares), so that the heads of one stretch of the cache are read side by side.
+INLINE int kv_head(const Params&) { return blockIdx.x; }
+INLINE u32 own_share(const Params&) { return blockIdx.y; }
+{% endif %}

@@ -1,0 +1,86 @@
+{# Shared memory. xqajit/ops/attention/tiling.py sizes it. #}
+// Rows of 16-byte chunks, in panels of PANEL chunks, swizzled so that 8 rows of one chunk cover all banks.
+template <int HEIGHT, int ROW_BYTES, int PANEL> struct Swizzled {
+  static constexpr int PANEL_BYTES = HEIGHT * PANEL * 16, PANELS = (ROW_BYTES + PANEL * 16 - 1) / (PANEL * 16);
+  static constexpr int BYTES = PANELS * PANEL_BYTES;
+
+  static INLINE u32 chunk(u32 row, u32 chunk) {
+    return chunk / PANEL * PANEL_BYTES + row * PANEL * 16 + (chunk ^ row / (8 / PANEL)) % PANEL * 16;
+  }
+  static INLINE u32 byte(u32 row, u32 byte) { return chunk(row, byte / 16) + byte % 16; }
+  // Moves an offset by a multiple of 8 rows and an even number of chunks, leaving a constant for the instruction.
+  static INLINE u32 moved(u32 offset, u32 rows, u32 chunks) {
+    return (offset ^ chunks % PANEL * 16) + (chunks / PANEL * PANEL_BYTES + rows * PANEL * 16);
+  }
+};
+constexpr int PANEL = {{ t.panel }};
+using QueryTile = Swizzled<ROWS, KEY_PADDED * 2, 8>;
+using KeyTile = Swizzled<TILE, {{ t.key_row_bytes }}, PANEL>;
+{% if a.values_in_keys %}
+using ValueTile = KeyTile;
+{% else %}
+using ValueTile = Swizzled<TILE, VALUE_PADDED * sizeof(Stored), PANEL>;
+{% endif %}
+
+// The part of an item that this block takes.
+struct alignas(16) Segment : Item {
+  int begin, end;   // tiles
+  int pieces;       // of the whole item
+  u32 first_share;  // the one that has its first piece
+{% if a.batch_invariant %}
+  int piece_tiles;
+  int straddles;    // not all of its pieces are in that share
+{% endif %}
+  int padding[{{ 3 if a.batch_invariant else 1 }}];   // named, so that it is written: vector loads read it
+};
+
+// How far the block has come on the line of all items' costs.
+struct Cursor {
+  int slot, slot_end;
+  u32 position, share;
+};
+
+constexpr int SEGMENTS = {{ t.segments }};
+
+struct Shared {
+  u8 stages[STAGES][{{ t.stage_bytes }}];
+{% if a.skip_softmax %}
+  u8 values[ValueTile::BYTES];
+{% endif %}
+  u8 queries[{{ t.query_bytes }}];
+{% if t.shares_weights %}
+  uint4 weights[TILE / 16][128];
+  float corrections[ROWS];
+{% endif %}
+  Segment segments[SEGMENTS];
+  float2 stats[TOKEN_WARPS][ROWS];
+{% if a.rescales_queries %}
+  float query_scales[ROWS];
+{% endif %}
+{% if a.draft_mask %}
+  short depths[256];
+{% endif %}
+{% if t.family == "wgmma" %}
+  Mbarrier filled[STAGES], emptied[STAGES];
+  {% if t.shares_weights %}
+  Mbarrier weights_filled, weights_emptied;
+  {% endif %}
+{% endif %}
+  Cursor cursor;
+  int listed;
+  u32 warp_costs[THREADS / 32];
+};
+static_assert(sizeof(Shared) <= {{ t.shared_bytes }}, "the launch asks for less");
+
+extern __shared__ __align__({{ 1024 if t.family == "wgmma" else 128 }}) u8 shared_bytes[];
+INLINE Shared& shared() { return *reinterpret_cast<Shared*>(shared_bytes); }
+INLINE u8* keys_in(int stage) { return shared().stages[stage]; }
+{% if a.skip_softmax %}
+INLINE u8* values_in(int) { return shared().values; }
+{% else %}
+INLINE u8* values_in(int stage) { return keys_in(stage){{ "" if a.values_in_keys else " + KeyTile::BYTES" }}; }
+{% endif %}
+
+INLINE int position_of(const Params& p, const Item& item, int query) {
+  return prefix_of(p, item){{ "" if beams else " + shared().depths[query]" if a.draft_mask else " + query" }};
+}

@@ -1,0 +1,106 @@
+// {{ a.op }} attention on {{ t.family }}, for {{ arch }}
+{% include "common/base.cuh" %}
+
+{% include "common/numbers.cuh" %}
+
+{% include "ptx/math.cuh" %}
+
+{% include "ptx/sync.cuh" %}
+
+{% include "ptx/mbarrier.cuh" %}
+
+{% include "ptx/tma.cuh" %}
+
+{% include "ptx/wgmma.cuh" %}
+
+{% include "attention/common.cuh" %}
+
+{% include "attention/wgmma/producer.cuh" %}
+
+{% include "attention/wgmma/mend.cuh" %}
+
+{% include "attention/wgmma/products.cuh" %}
+
+INLINE void consume_listed(const Params& p, u32 group, Ring& ring{{ ", u32& handovers" if t.shares_weights }}) {
+  for_each_piece(p, [&](const Segment& s, Piece piece) {
+    const Rows rows = prepare_rows(p, s, piece);
+    Softmax softmax;
+    Output output = {};
+#pragma unroll 1
+    for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
+      const Tile tile = tile_of(s, index);
+      shared().filled[ring.stage].wait(ring.parity);
+      mend_tile(p, s, tile, ring.stage);
+{% if t.shares_weights %}
+      Weights weights;
+      if (group == 0) {
+        Scores scores = multiply_keys(group, keys_in(ring.stage));
+        make_logits(p, s, tile, rows, scores);
+        weights = softmax.weigh(scores);
+        give_weights(weights, handovers++ % 2);
+      } else {
+        weights = take_weights(handovers++ % 2);
+      }
+{% else %}
+      Scores scores = multiply_keys(group, keys_in(ring.stage));
+      make_logits(p, s, tile, rows, scores);
+      const Weights weights = softmax.weigh(scores);
+{% endif %}
+      correct(output, weights);
+      add_values(group, output, weights, values_in(ring.stage));
+      if (lane() == 0) shared().emptied[ring.stage].arrive();
+    }
+    finish_piece(p, s, piece, rows, softmax, output, shared().queries);
+    sync_workers();  // the next queries replace the staged rows
+  });
+}
+
+// The workers and the producer meet when a list of segments is ready, and again when it is spent.
+INLINE void sync_list() { barrier<2, WORKERS + 32>(); }
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+{{ entry }}(const __grid_constant__ Params p, const __grid_constant__ TensorMap keys{{ ", const __grid_constant__ TensorMap values" if not a.values_in_keys }}) {
+  Cursor cursor = find_share(p);
+  const u32 group = warpgroup();
+  Ring ring;
+  if (group == WORKERS / 128) {
+{% if threads > 256 %}
+    shed_registers<56>();
+{% endif %}
+    if (warp() > WARPS) return;
+    if (lane() == 0) {
+      prefetch_map(keys);
+{% if not a.values_in_keys %}
+      prefetch_map(values);
+{% endif %}
+#pragma unroll
+      for (int stage = 0; stage < STAGES; ++stage) shared().filled[stage].init(1), shared().emptied[stage].init(WARPS);
+{% if t.shares_weights %}
+      shared().weights_filled.init(128), shared().weights_emptied.init(128);
+{% endif %}
+      fence_async_proxy();
+    }
+    while (true) {
+      list_segments(p, cursor);
+      sync_list();
+      produce_listed(p, keys, {{ "values, " if not a.values_in_keys }}ring);
+      cursor = shared().cursor;
+      if (share_is_done(p, cursor)) return;
+      sync_list();
+    }
+  } else {
+{% if threads > 256 %}
+    claim_registers<224>();
+{% endif %}
+    fill_idle_rows(p, warp(), WARPS);
+{% if t.shares_weights %}
+    u32 handovers = 0;
+{% endif %}
+    while (true) {
+      sync_list();
+      consume_listed(p, group, ring{{ ", handovers" if t.shares_weights }});
+      if (share_is_done(p, shared().cursor)) return;
+      sync_list();
+    }
+  }
+}

@@ -1,0 +1,42 @@
+{# One warp feeds the ring with TMA. Each lane takes one box of tokens, which never crosses a page. #}
+constexpr int BOX = {{ t.box_tokens }};
+
+struct Ring {
+  u32 stage = 0, parity = 0;
+  INLINE void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+// Boxes from here on are not copied.
+INLINE int copied_end(const Params& p, const Item& item, const Tile& tile) {
+{% if a.append %}
+  if (p.k_new) return min(tile.high, prefix_of(p, item) & -BOX);  // another block may be writing to the next one
+{% endif %}
+  return tile.high;
+}
+
+INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const TensorMap& values, " if not a.values_in_keys }}Ring& ring) {
+#pragma unroll 1
+  for (int i = 0; i < shared().listed; ++i) {
+    const Segment& s = shared().segments[i];
+#pragma unroll 1
+    for (int index = s.begin; index < s.end; ++index, ring.advance()) {
+      const Tile tile = tile_of(s, index);
+      const int token = tile.start + lane() * BOX;
+      const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < copied_end(p, s, tile);
+      const int page = live ? page_of(p, s.index, token) : -1;  // like any bad page, −1 is outside the tensor
+      Mbarrier& filled = shared().filled[ring.stage];
+      shared().emptied[ring.stage].wait(ring.parity ^ 1);
+      if (lane() == 0) filled.arrive_expecting(KeyTile::BYTES{{ " + ValueTile::BYTES" if not a.values_in_keys }});
+      __syncwarp();
+      if (lane() >= TILE / BOX) continue;
+{% for name, layout in [("keys", "KeyTile"), ("values", "ValueTile")][:1 if a.values_in_keys else 2] %}
+#pragma unroll 1
+      for (int panel = 0; panel < {{ layout }}::PANELS; ++panel)
+        copy_box(shared_address({{ name }}_in(ring.stage)) + panel * {{ layout }}::PANEL_BYTES + lane() * BOX * 128, {{ name }}, panel * 64,
+                 token_in_page(token), kv_head(p), page, filled);
+{% endfor %}
+    }
+  }
+}

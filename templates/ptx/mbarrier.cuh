@@ -1,0 +1,22 @@
+struct Mbarrier {
+  u64 state;
+
+  INLINE void init(u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+  INLINE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
+  INLINE void arrive_expecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+  }
+  // Returns once the phase of this parity is over. On a new barrier, parity 1 is.
+  INLINE void wait(u32 parity) {
+    u32 over;
+    do {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(over) : "r"(shared_address(this)), "r"(parity) : "memory");
+    } while (!over);
+  }
+};
+
+// Shows this thread's stores to shared memory to the copy engine and the tensor cores.
+INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -1,0 +1,121 @@
+"""Random combinations of features, shapes, types and architectures, each from one seed."""
+
+import numpy as np
+
+import xqajit
+from xqajit.ops.decode.cases import build as build_decode
+from xqajit.ops.mla.cases import build as build_mla
+from xqajit.ops.sdpa.cases import build as build_sdpa
+
+ARCHS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_90a", "sm_100", "sm_120"]
+EIGHT_BITS = ["fp8", "e5m2", "int8"]
+
+
+class Dice:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def chance(self, odds):
+        return bool(self.rng.random() < odds)
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def batch(self, most, ragged):
+        """Lengths and query counts."""
+        size = self.between(1, 3)
+        counts = [most] + [self.between(0, most) for _ in range(size - 1)] if ragged else [most] * size
+        prefixes = [self.pick([0, self.between(1, 70), self.between(60, 600)]) for _ in counts]
+        lens = [count + prefix for count, prefix in zip(counts, prefixes, strict=True)]
+        if size > 1 and self.chance(0.3):
+            lens[-1] = 0
+        return lens, counts if ragged else most
+
+    def logit_options(self, heads):
+        options = {"softcap": 2.5, "sinks": self.rng.normal(size=heads).astype(np.float32), "scale": -0.05}
+        return {name: value for name, value in options.items() if self.chance(0.3)}
+
+
+def draw_decode(seed, family):
+    dice = Dice(seed)
+    hopper = family == "wgmma"
+    kv_heads, group = dice.between(1, 2), dice.pick([1, 2, 3, 4, 7, 8, 16, 40])
+    width = 1 if hopper or dice.chance(0.75) else dice.pick([2, 3, 5, 16])
+    most = 1 if width > 1 else dice.pick([1, 1, 2, 4, 9, dice.between(1, 2 + 300 // group)])
+    spec = xqajit.DecodeSpec(
+        dice.pick([8, 24, 64, 64, 72, 80, 128, 128, 8 * dice.between(17, 64), 256]),
+        kv_heads * group,
+        kv_heads,
+        dtype=dice.pick(["fp16", "bf16"]),
+        kv_dtype=None if hopper or dice.chance(0.5) else dice.pick(EIGHT_BITS),
+        page_size=dice.pick([None, 8, 16, 64, 256] + [1, 2, 4] * (not hopper)),
+        beam_width=width,
+        rope_style=dice.pick(["none", "none", "neox", "gptj"]),
+        max_q_len=most,
+        fused_append=dice.chance(0.2),
+        draft_mask=width == 1 and most <= 256 and dice.chance(0.3),
+        skip_softmax=not hopper and dice.chance(0.2),
+        batch_invariant=dice.chance(0.15),
+        out_dtype=dice.pick([None] * 6 + ["fp8", "e5m2"]),
+        family=family,
+    )
+    options = dice.logit_options(spec.num_q_heads) | {"kv_layout": dice.pick(["NHD", "HND"])}
+    if not spec.draft_mask and spec.rope_style == "none" and dice.chance(0.2):
+        options["causal"] = False
+    else:
+        slopes = (dice.rng.random(spec.num_q_heads) / 8).astype(np.float32)
+        positional = {"window": dice.between(1, 200), "chunk": dice.between(1, 200), "alibi_slopes": slopes}
+        options |= {name: value for name, value in positional.items() if dice.chance(0.3)}
+    case = build_decode(spec, "drawn", *dice.batch(most, width == 1 and dice.chance(0.4)), seed, **options)
+    if spec.rope_style != "none" and dice.chance(0.4):
+        leading = case.arguments["q"].shape[:-2]
+        case.arguments["positions"] = dice.rng.integers(10**7, size=leading).astype(dice.pick([np.int32, np.int64]))
+    return spec, "sm_90a" if hopper else dice.pick(ARCHS), dice.between(1, 5), case
+
+
+def draw_mla(seed, family):
+    dice = Dice(seed)
+    hopper = family == "wgmma"
+    size, v_size = dice.pick([(576, 512), (576, 512), (576, 512), (320, 256), (48, 32), (328, 264)])
+    dtype = dice.pick(["fp16", "bf16", "fp8"])
+    spec = xqajit.MlaSpec(
+        dice.pick([1, 8, 16, 20, 64, 128]),
+        size,
+        v_size,
+        dtype=dtype,
+        kv_dtype=dtype.replace("fp8", "bf16") if hopper or dice.chance(0.4) else dice.pick(EIGHT_BITS),
+        page_size=dice.pick([8, 16, 64, 128] + [1] * (not hopper)),
+        max_q_len=dice.pick([1, 1, 2, 3]),
+        draft_mask=dice.chance(0.3),
+        batch_invariant=dice.chance(0.2),
+        family=family,
+    )
+    causal = spec.draft_mask or dice.chance(0.8)
+    case = build_mla(spec, "drawn", *dice.batch(spec.max_q_len, dice.chance(0.4)), seed, causal=causal)
+    return spec, "sm_90a" if hopper else dice.pick(ARCHS), dice.between(1, 4), case
+
+
+def draw_sdpa(seed, family):
+    dice = Dice(seed)
+    sizes = [1, 7, 20, 64, 130, 300] if family == "scalar" else [8, 40, 64, 128, 192, 256, 384]
+    kv_heads, count = dice.between(1, 2), dice.pick([1, 5, dice.between(1, 40), dice.between(40, 200)])
+    spec = xqajit.SdpaSpec(
+        dice.pick(sizes),
+        kv_heads * dice.pick([1, 1, 3]),
+        kv_heads,
+        v_size=dice.pick([None, dice.pick(sizes)]),
+        dtype=dice.pick(["fp16", "bf16"] + ["fp32"] * 3 * (family == "scalar")),
+        mask=dice.pick(["none", "boolean", "added", "added_float32"]),
+        max_q_len=count,
+        family=family,
+    )
+    options = dice.logit_options(spec.num_q_heads) | {"key_format": dice.pick(["BHSd", "BSHd"])}
+    options["causal"] = dice.pick([False, "top_left", "bottom_right"])
+    if options["causal"] and dice.chance(0.4):
+        options["window"] = dice.between(1, 100)
+    length = dice.between(1, 80 if family == "scalar" else 300)
+    case = build_sdpa(spec, "drawn", dice.between(1, 2), count, length, seed, **options)
+    return spec, "sm_90a" if family == "wgmma" else dice.pick(ARCHS), dice.between(1, 4), case

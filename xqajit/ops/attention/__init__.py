@@ -1,0 +1,1 @@
+"""The attention main loop that decode, MLA and SDPA share: its shape, tiling, plan and launch."""

@@ -1,0 +1,110 @@
+"""Records the launch of an attention kernel from checked arguments."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from xqajit.emulator import TensorMap
+from xqajit.errors import InputError
+from xqajit.jit.call import Call
+from xqajit.ops import checks
+from xqajit.ops.attention.grid import choose_grid
+from xqajit.ops.attention.plan import tiling_of
+from xqajit.ops.attention.queries import Queries
+from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.attention.tiling import Tiling
+from xqajit.runtime.view import View, array
+
+LONGEST_SEQUENCE = 2**30
+_LOG2_E = math.log2(math.e)
+
+
+@dataclass(frozen=True)
+class Attention:
+    queries: Queries
+    q: View
+    k: View  # [pages, tokens, heads, size]
+    v: View | None
+    page_table: View | None
+    out: View
+    lse: View | None
+    scale: float
+    causal: bool
+    window: int | None = None
+    chunk: int | None = None
+    softcap: float | None = None
+    token_limit: int = LONGEST_SEQUENCE
+    fields: dict[str, Any] = field(default_factory=dict)  # the op's own; a kernel takes those that it declares
+
+
+def page_table_for(value: Any, queries: Queries) -> View:
+    return array("page_table", value, ["int32"], [queries.sequences, "pages"])
+
+
+def launch_attention(call: Call, spec: AttentionSpec, attention: Attention) -> View | tuple[View, View]:
+    out, lse = attention.out, attention.lse
+    caches = [cache for cache in (attention.k, attention.v) if cache]
+    spec = _servable(call, spec, caches)
+    if out.size:
+        plan = call.plan(spec)
+        tiling, page_table = tiling_of(plan), attention.page_table
+        capacity = min(attention.k.shape[1] * (page_table.shape[1] if page_table else 1), attention.token_limit)
+        grid = choose_grid(tiling, attention.queries, capacity, call.sm_count)
+        scratch, counters = (call.scratch(grid.scratch_bytes), call.counters) if grid.scratch_bytes else (None, None)
+        values = _common_fields(attention) | attention.fields
+        values |= {"capacity": capacity, "slots": grid.slots, "partials": scratch, "counters": counters}
+        values |= {"row_tiles": grid.row_tiles, "sibling_bits": grid.sibling_bits, "unsplit": grid.unsplit}
+        call.launch(
+            spec,
+            grid.blocks,
+            {name: values[name] for name in plan.params.dtype.names or ()},
+            [out, lse, scratch, counters, *(caches if values.get("k_new") else ())],
+            [(cache, _tensor_map(cache, tiling)) for cache in caches if tiling.family == "wgmma"],
+        )
+    return (out, lse) if lse else out
+
+
+def _servable(call: Call, spec: AttentionSpec, caches: list[View]) -> AttentionSpec:
+    """TMA takes no empty, reversed or broadcast axis. The mma family does."""
+    resolved = call.resolve(spec)
+    odd = [c for c in caches if not c.size or any(n > 1 and s <= 0 for n, s in zip(c.shape, c.strides, strict=True))]
+    if tiling_of(call.plan(resolved)).family == "mma" or not odd:
+        return resolved
+    if resolved.family == "wgmma":
+        raise InputError(f"family='wgmma' cannot read {odd[0].name}, which has an empty, reversed or broadcast axis")
+    return call.resolve(replace(spec, family="mma"))
+
+
+def _common_fields(attention: Attention) -> dict[str, Any]:
+    queries, q, out, softcap = attention.queries, attention.q, attention.out, attention.softcap
+    fields: dict[str, Any] = {
+        "q_aligned": q.alignment >= 8 * q.itemsize,
+        "out_aligned": out.alignment >= 4 * out.itemsize,
+        "page_table": attention.page_table,
+        "table_stride": attention.page_table.strides[0] if attention.page_table else 0,
+        "pages": min(attention.k.shape[0], checks.INT_MAX),
+        "requests": queries.requests,
+        "q_offsets": queries.offsets,
+        "max_queries": queries.most,
+        "total_queries": queries.leading[0],
+        "queries_are_keys": attention.causal,
+        "causal": attention.causal,
+        "window": attention.window or checks.INT_MAX,
+        "chunk": attention.chunk or 0,
+        # The kernel's logits are in base 2.
+        "scale": attention.scale / softcap if softcap else attention.scale * _LOG2_E,
+        "softcap": (softcap or 0) * _LOG2_E,
+    }
+    for name, view in (("q", q), ("out", out), ("lse", attention.lse)):
+        fields |= {name: view, f"{name}_strides": queries.strides(view)}
+    for name, cache in (("k", attention.k), ("v", attention.v)):
+        if cache:
+            fields |= {name: cache, f"{name}_strides": [stride * cache.itemsize for stride in cache.strides[:3]]}
+    return fields
+
+
+def _tensor_map(cache: View, tiling: Tiling) -> TensorMap:
+    pages, tokens, heads, size = cache.shape
+    # An axis of one entry has no stride of its own, and the driver wants one.
+    page, token, head = (2 * (stride or size) for stride in cache.strides[:3])
+    return TensorMap(16, 2, (size, tokens, heads, pages), (token, head, page), (64, tiling.box_tokens, 1, 1), 128)

@@ -1,0 +1,102 @@
+"""Chooses the kernel family and the tiling for a shape."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from xqajit.errors import SpecError
+from xqajit.jit.arch import Arch
+from xqajit.ops.attention.shape import AttentionShape
+from xqajit.ops.attention.tiling import KIB, Tiling
+
+_WGMMA_FROM_ROWS = 64
+_STAGE_BYTES = 36 * KIB  # small enough for two blocks on an SM, so that one's epilogue hides behind the other's loads
+_RING_BYTES = 96 * KIB
+_MOST_ACCUMULATORS = 160
+
+
+def wgmma_obstacle(shape: AttentionShape, arch: Arch) -> str | None:
+    if not arch.has_wgmma:
+        return f"wgmma exists on sm_90a alone, not on {arch}"
+    if shape.quantized:
+        return f"a {shape.kv_dtype} cache is widened in registers, and wgmma reads keys and values from shared memory"
+    if shape.page_size and shape.page_size < 8:
+        return f"page_size={shape.page_size} is below the 8 tokens of a swizzled TMA box"
+    if shape.beam_width > 1:
+        return "beams gather single tokens, and TMA copies boxes of 8 or more"
+    if shape.skip_softmax:
+        return "skip_softmax decides on V after the scores, and the TMA producer runs ahead of them"
+    return None
+
+
+def choose_family(shape: AttentionShape, arch: Arch) -> tuple[str, str]:
+    """The family and the reason for it."""
+    obstacle = wgmma_obstacle(shape, arch)
+    if shape.family == "wgmma" and obstacle:
+        raise SpecError(f"family='wgmma' cannot serve this spec: {obstacle}")
+    if shape.family != "auto":
+        return shape.family, "the spec asks for it"
+    if obstacle:
+        return "mma", obstacle
+    if shape.values_in_keys:
+        return "wgmma", "wgmma reads MLA's wide queries from shared memory at no cost in registers"
+    if shape.row_tile >= _WGMMA_FROM_ROWS:
+        return "wgmma", f"with {shape.row_tile} rows for each KV head, arithmetic is the limit"
+    return "mma", f"with {shape.row_tile} rows for each KV head, memory is the limit"
+
+
+def choose_tiling(shape: AttentionShape, arch: Arch, family: str) -> Tiling:
+    """The first candidate that fits, with as many blocks and then stages as are of use."""
+    wanted = shape.tuning
+    for tiling in _wgmma_candidates(shape) if family == "wgmma" else _mma_candidates(shape):
+        if wanted.tile_tokens not in (None, tiling.tile_tokens) or wanted.warps not in (None, tiling.warps):
+            continue
+        deepest = max(3, min(6, _RING_BYTES // tiling.stage_bytes)) + (family == "wgmma")
+        for blocks in _block_counts(tiling, wanted.blocks_per_sm):
+            for stages in [wanted.stages] if wanted.stages else range(deepest, 1, -1):
+                fitted = replace(tiling, stages=stages, blocks_per_sm=blocks)
+                if fitted.shared_bytes <= arch.shared_bytes_per_block(blocks):
+                    return fitted
+    asked = ", ".join(f"{name}={value}" for name, value in asdict(wanted).items() if value)
+    raise SpecError(f"no {family} tiling with {asked or 'these sizes'} fits the registers and shared memory of {arch}")
+
+
+def _block_counts(tiling: Tiling, wanted: int | None) -> list[int]:
+    if tiling.family == "wgmma":
+        return [1] if wanted in (None, 1) else []
+    registers = min(255, tiling.accumulators + 95)
+    return [blocks for blocks in ([wanted] if wanted else [2, 1]) if blocks * tiling.threads * registers <= 65536]
+
+
+def _mma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
+    rows = shape.row_tile
+    while rows >= 8:
+        layouts = list(_mma_layouts(shape, rows, shape.tuning.warps or 4))
+        yield from sorted(layouts, key=lambda t: max(t.key_tile_bytes + t.value_tile_bytes, _STAGE_BYTES))
+        rows //= 2
+
+
+def _mma_layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[Tiling]:
+    # Warps with different rows each widen the same 8-bit tile, so there a warp takes 32 rows where it can.
+    for warp_rows in (32, 16) if shape.quantized else (16, 32):
+        row_warps = max(1, rows // warp_rows)
+        for column_warps in (1, 2, 4):
+            token_warps, uneven = divmod(warps, row_warps * column_warps)
+            for tile_tokens in (128, 64, 32, 16) if warps in (2, 4, 8) and not uneven else ():
+                tiling = Tiling(shape, "mma", rows, row_warps, token_warps, column_warps, tile_tokens)
+                if (
+                    16 <= tiling.warp_tokens <= 64
+                    and tile_tokens * tiling.panel >= 32 * warps  # each warp's copy instruction is full
+                    and tiling.row_blocks * tiling.warp_columns <= 256
+                    and tiling.accumulators <= _MOST_ACCUMULATORS
+                    and tiling.warp_columns * (column_warps - 1) < shape.value_size  # no warp is idle
+                ):
+                    yield tiling
+
+
+def _wgmma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
+    column_warps = 1 if shape.value_size <= 256 else 2
+    for rows in (128, 64) if shape.row_tile == 128 else (64,):
+        for tile_tokens in (128, 64, 32):
+            tiling = Tiling(shape, "wgmma", rows, rows // 16, 1, column_warps, tile_tokens)
+            if tiling.accumulators <= _MOST_ACCUMULATORS:
+                yield tiling

@@ -1,0 +1,77 @@
+"""How a call's queries are grouped into requests, and the arrays that share their leading axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xqajit.errors import InputError
+from xqajit.jit.call import Call
+from xqajit.ops import checks
+from xqajit.ops.attention.spec import MOST_QUERIES
+from xqajit.runtime.view import View, array
+
+MOST_DRAFT_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Queries:
+    leading: tuple[int, ...]  # q's axes before the heads
+    sequences: int
+    most: int  # queries of one sequence
+    offsets: View | None = None
+    beam_width: int = 1
+
+    @property
+    def requests(self) -> int:
+        return self.sequences // self.beam_width
+
+    def in_beams(self, width: int) -> "Queries":
+        return replace(self, beam_width=width)
+
+    def strides(self, view: View | None, *, heads: bool = True) -> tuple[int, int, int]:
+        """Over requests, their queries (or beams) and heads."""
+        if view is None:
+            return 0, 0, 0
+        first, head = view.strides[0], view.strides[len(self.leading)] if heads else 0
+        if self.offsets:
+            return 0, first, head
+        if self.beam_width > 1:
+            return first * self.beam_width, first, head
+        return first, view.strides[1] if len(self.leading) == 2 else 0, head
+
+    def like(self, name: str, value: Any, types: Sequence[str], *trailing: int, written: bool = False) -> View:
+        return array(name, value, types, (*self.leading, *trailing), written=written)
+
+    def draft_mask(self, value: Any) -> View | None:
+        if value is None:
+            return None
+        if self.most > MOST_DRAFT_TOKENS:
+            raise InputError(f"draft_mask covers at most {MOST_DRAFT_TOKENS} query tokens, and there are {self.most}")
+        return self.like("draft_mask", value, ("uint32", "int32"), -(-self.most // 32))
+
+    def results(
+        self, call: Call, out: Any, return_lse: Any, types: Sequence[str], *row: int
+    ) -> tuple[View, View | None]:
+        """`row` is the heads and the value size. The first type is the default."""
+        shape = (*self.leading, *row)
+        out = call.empty("out", shape, types[0]) if out is None else self.like("out", out, types, *row, written=True)
+        return out, call.empty("lse", shape[:-1], "float32") if checks.flag("return_lse", return_lse) else None
+
+
+def group_queries(q: View, q_offsets: Any, max_q_len: Any) -> Queries:
+    if q_offsets is None:
+        if max_q_len is not None:
+            raise InputError("max_q_len is only for q_offsets; without them, q's shape gives the count")
+        if q.ndim not in (3, 4):
+            raise InputError(
+                f"q has shape {list(q.shape)}; it must be [batch, heads, size] or [batch, tokens, heads, size]"
+            )
+        return Queries(q.shape[:-2], q.shape[0], q.shape[1] if q.ndim == 4 else 1)
+    if q.ndim != 3:
+        raise InputError(f"q has shape {list(q.shape)}; with q_offsets it must be [tokens, heads, size]")
+    offsets = array("q_offsets", q_offsets, ["int32"], ["batch + 1"])
+    if not offsets.size:
+        raise InputError("q_offsets is empty; it must have one entry more than the batch")
+    if max_q_len is None:
+        raise InputError("q_offsets needs max_q_len, since no call reads device data on the host")
+    return Queries(q.shape[:1], offsets.size - 1, checks.integer("max_q_len", max_q_len, 1, MOST_QUERIES), offsets)

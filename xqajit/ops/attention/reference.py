@@ -1,0 +1,57 @@
+"""Attention for one sequence in float64, stated as plainly as possible."""
+
+import numpy as np
+
+
+def positions_of(length: int, count: int, sees: np.ndarray | None = None) -> np.ndarray:
+    """Of a sequence's last `count` tokens. `sees` says which of them each one sees."""
+    return length - count + (np.arange(count) if sees is None else sees.sum(1) - 1)
+
+
+def causal_visibility(
+    length: int, count: int, sees: np.ndarray | None = None, window: int | None = None, chunk: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[count, length]: which keys each query sees, and each key's position less the query's."""
+    query_at = positions_of(length, count, sees)[:, None]
+    key_at = np.concatenate([np.arange(length - count), query_at[:, 0]])
+    among_queries = np.tri(count, dtype=bool) if sees is None else sees
+    visible = np.hstack([np.ones((count, length - count), bool), among_queries])
+    if window:
+        visible &= key_at > query_at - window
+    if chunk:
+        visible &= key_at // chunk == query_at // chunk
+    return visible, key_at - query_at
+
+
+def attend(
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    scale: float,
+    bias: np.ndarray | float = 0.0,
+    softcap: float | None = None,
+    sinks: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The output and the log-sum-exp of q [S, Hq, D] over k and v [L, Hkv, ·].
+
+    `bias` broadcasts to [Hq, S, L] and is −inf where a key is hidden. A key that no query sees may hold anything.
+    """
+    count, heads, _ = q.shape
+    bias = np.broadcast_to(bias, (heads, count, len(k))).astype(np.float64)
+    seen = (bias != -np.inf).any((0, 1))
+    k, v = (np.repeat(x[seen].astype(np.float64), heads // x.shape[1], 1).swapaxes(0, 1) for x in (k, v))
+    logits = q.astype(np.float64).swapaxes(0, 1) @ k.swapaxes(1, 2) * scale
+    if softcap:
+        logits = softcap * np.tanh(logits / softcap)
+    sink = np.full(heads, -np.inf) if sinks is None else sinks.astype(np.float64)
+    logits = np.concatenate([logits + bias[..., seen], np.broadcast_to(sink[:, None, None], (heads, count, 1))], -1)
+    peak = np.nan_to_num(logits.max(-1, keepdims=True), neginf=0.0)
+    weights = np.exp(logits - peak)
+    total = weights.sum(-1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        lse = (peak + np.log(total))[..., 0]
+    return (weights[..., :-1] @ v / np.where(total == 0, 1, total)).swapaxes(0, 1), lse.T
+
+
+def hide(visible: np.ndarray) -> np.ndarray:
+    return np.where(visible, 0.0, -np.inf)

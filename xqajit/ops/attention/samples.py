@@ -1,0 +1,110 @@
+"""Seeded attention inputs whose unused memory is all poison."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xqajit import dtypes
+from xqajit.ops.attention.mask import pack_mask
+from xqajit.ops.cases import poison, relative_error
+
+LSE_TOLERANCE = 2e-2
+
+
+def random_values(rng: np.random.Generator, shape: Sequence[int], dtype: str) -> np.ndarray:
+    """Of unit size; for int8, once multiplied by `unit_of`."""
+    values = rng.standard_normal(shape, np.float32)
+    return (np.clip(32 * values, -127, 127).round() if dtype == "int8" else values).astype(dtypes.NUMPY[dtype])
+
+
+def unit_of(dtype: str) -> float:
+    return 1 / 32 if dtype == "int8" else 1.0
+
+
+def random_tree(rng: np.random.Generator, count: int) -> np.ndarray:
+    """[count, count] booleans: each draft token sees itself and its ancestors."""
+    sees = np.eye(count, dtype=bool)
+    for token in range(1, count):
+        sees[token] |= sees[rng.integers(token)]
+    return sees
+
+
+def unpack_mask(words: np.ndarray, count: int) -> np.ndarray:
+    return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=-1, bitorder="little")[..., :count] == 1
+
+
+class Requests:
+    """Lengths and query counts, with a random draft tree for each sequence if asked. A ragged q has two spare rows."""
+
+    def __init__(self, rng: np.random.Generator, lens: Sequence[int], counts: int | Sequence[int], draft: bool) -> None:
+        self.lens, self._ragged, self._draft = lens, not isinstance(counts, int), draft
+        self.counts = [counts] * len(lens) if isinstance(counts, int) else list(counts)
+        self.trees = [random_tree(rng, count) if draft else None for count in self.counts]
+        self._most = max(*self.counts, 1)
+        uniform = (len(lens), self._most) if self._most > 1 else (len(lens),)
+        self.leading = (sum(self.counts) + 2,) if self._ragged else uniform
+
+    def arguments(self) -> dict[str, Any]:
+        arguments: dict[str, Any] = {"seq_lens": np.array(self.lens, np.int32)}
+        offsets = np.cumsum([0, *self.counts], dtype=np.int32)
+        if self._ragged:
+            arguments |= {"q_offsets": offsets, "max_q_len": self._most}
+        if self._draft:
+            sees = np.ones((math.prod(self.leading), self._most), bool)  # bits past a count are to be ignored
+            for first, count, tree in zip(offsets, self.counts, self.trees, strict=False):
+                sees[first : first + count, :count] = tree
+            arguments["draft_mask"] = pack_mask(sees.reshape(*self.leading, self._most))
+        return arguments
+
+
+@dataclass
+class Paging:
+    """Shuffled pages. Page 0 and the table's spare entries are never used."""
+
+    table: np.ndarray | None
+    pages: int
+    page_size: int
+
+    @classmethod
+    def shuffled(cls, rng: np.random.Generator, lens: Sequence[int], page_size: int | None) -> "Paging":
+        if page_size is None:
+            return cls(None, len(lens), max(lens) + 3)
+        counts = [-(-length // page_size) for length in lens]
+        ids = iter(rng.permutation(sum(counts)) + 1)
+        table = np.full((len(lens), max(counts) + 1), -1, np.int32)
+        for row, count in zip(table, counts, strict=True):
+            row[:count] = [next(ids) for _ in range(count)]
+        return cls(table, sum(counts) + 1, page_size)
+
+    def cache(self, rng: np.random.Generator, live: Sequence[range], row: Sequence[int], dtype: str) -> np.ndarray:
+        """[pages, page_size, *row], holding values at each sequence's live tokens."""
+        cache = poison((self.pages, self.page_size, *row), dtypes.NUMPY[dtype])
+        for sequence, tokens in enumerate(live):
+            at = locate(self.table, self.page_size, sequence, np.array(tokens, int))
+            cache[at] = random_values(rng, (len(tokens), *row), dtype)
+        return cache
+
+
+def locate(
+    table: np.ndarray | None, page_size: int, sequence: int | np.ndarray, tokens: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pages and the offsets in them."""
+    if table is None:
+        return np.broadcast_to(sequence, tokens.shape), tokens
+    return table[sequence, tokens // page_size], tokens % page_size
+
+
+def query_rows(shape: Sequence[int], q_offsets: np.ndarray | None, sequence: int) -> tuple[slice | int, ...]:
+    """Indexes a sequence's queries, keeping one axis for them, in any array with q's leading axes."""
+    if q_offsets is not None:
+        return (slice(q_offsets[sequence], q_offsets[sequence + 1]),)
+    return (slice(sequence, sequence + 1),) if len(shape) == 3 else (sequence, slice(None))
+
+
+def attention_error(got: tuple[np.ndarray, np.ndarray], want: tuple[np.ndarray, np.ndarray]) -> float:
+    """The output's relative error, or infinity where the log-sum-exp is off."""
+    lse_agrees = np.allclose(got[1], want[1], rtol=1e-5, atol=LSE_TOLERANCE, equal_nan=True)
+    return relative_error(got[0], want[0]) if lse_agrees else np.inf

@@ -1,0 +1,101 @@
+"""Edge cases of decode_attention, with every feature that the spec has."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from xqajit import dtypes
+from xqajit.ops.attention.reference import causal_visibility
+from xqajit.ops.attention.samples import Paging, Requests, attention_error, random_values, unit_of
+from xqajit.ops.cases import TOLERANCE, Case, poison, relative_error
+from xqajit.ops.decode.reference import Reference
+from xqajit.ops.decode.spec import DecodeSpec
+from xqajit.ops.rope.frequencies import Rope
+
+
+def cases(spec: DecodeSpec) -> Iterator[Case]:
+    most, heads = spec.max_q_len, spec.num_q_heads
+    yield build(spec, "padding and page tails", [most + 16, 0, most + 150], most)
+    options = {"window": 37, "softcap": 4.0, "sinks": np.linspace(-1, 3, heads, dtype=np.float32), "kv_layout": "HND"}
+    if spec.beam_width > 1:
+        yield build(spec, "window, cap and sinks", [1, 70], 1, **options)
+    else:
+        yield build(spec, "ragged, window, cap and sinks", [1, 9, most + 69], [1, 0, most], **options)
+
+
+def build(
+    spec: DecodeSpec, name: str, lens: Sequence[int], counts: int | Sequence[int], seed: int = 0, **options: Any
+) -> Case:
+    """`lens` are the requests' lengths. `counts` is their number of queries, or one number each for q_offsets."""
+    rng, width = np.random.default_rng(seed), spec.beam_width
+    lens = np.repeat(lens, width).tolist()
+    requests = Requests(rng, lens, counts, spec.draft_mask)
+    paging = Paging.shuffled(rng, lens, spec.page_size)
+    heads, size, kv_dtype = spec.num_kv_heads, spec.head_size, spec.kv_dtype or spec.dtype
+    live = [_live_tokens(requests, index, spec.fused_append, options) for index in range(len(lens))]
+    arguments = requests.arguments() | {
+        "q": random_values(rng, (*requests.leading, spec.num_q_heads, size), spec.dtype),
+        "out": poison((*requests.leading, spec.num_q_heads, size), dtypes.NUMPY[spec.out_dtype or spec.dtype]),
+        "page_table": paging.table,
+        "batch_invariant": spec.batch_invariant,
+        "family": spec.family,
+        "return_lse": True,
+    }
+    for side in "kv":
+        cache = paging.cache(rng, live, (heads, size), kv_dtype)
+        arguments[f"{side}_cache"] = cache.swapaxes(1, 2).copy() if options.get("kv_layout") == "HND" else cache
+        if spec.fused_append:
+            arguments[f"{side}_new"] = random_values(rng, (*requests.leading, heads, size), spec.dtype)
+    if kv_dtype in dtypes.QUANTIZED:
+        arguments["k_scale"] = 0.75 * unit_of(kv_dtype)
+        arguments["v_scale"] = np.linspace(1, 2, heads, dtype=np.float32) * unit_of(kv_dtype)
+    if width > 1:
+        arguments["beam_indices"] = rng.integers(width, size=(len(lens) // width, width, max(lens)), dtype=np.int32)
+        arguments["prompt_lens"] = np.array([2 * length // 3 for length in lens[::width]], np.int32)
+    if spec.rope_style != "none":
+        arguments["rope"] = Rope(size - 2 * (seed % 3), style=spec.rope_style)
+    if spec.out_dtype:
+        arguments["out_scale"] = 1 / 64
+    if spec.skip_softmax:
+        arguments["skip_softmax"] = 1e-3
+    arguments |= options
+    before = {side: cache.copy() for side, cache in Reference(**arguments).caches.items()}
+    moved = 2 * arguments["q"].nbytes + 2 * sum(map(len, live)) * heads * size * dtypes.itemsize(kv_dtype)
+    return Case(name, arguments, partial(_error, spec, before), TOLERANCE[spec.out_dtype or spec.dtype], moved)
+
+
+def _live_tokens(requests: Requests, index: int, appends: bool, options: dict[str, Any]) -> range:
+    """The tokens that the cache holds and some query sees."""
+    length, count = requests.lens[index], requests.counts[index]
+    if not length or not count:
+        return range(0)
+    first = 0
+    if options.get("causal", True):
+        visible, _ = causal_visibility(
+            length, count, requests.trees[index], options.get("window"), options.get("chunk")
+        )
+        first = int(visible.any(0).argmax())
+    return range(first, length - count * appends)
+
+
+def _error(spec: DecodeSpec, before: dict[str, np.ndarray], result: Any, arguments: dict[str, Any]) -> float:
+    reference = Reference(**arguments)
+    for side, cache in reference.caches.items():
+        expected = before[side].copy()
+        for sequence in np.flatnonzero(arguments["seq_lens"]) if spec.fused_append else ():
+            at, stored = reference.new_tokens(side, sequence)
+            if relative_error(cache[at], _saturated(stored, cache.dtype)) > TOLERANCE[dtypes.name_of(cache.dtype)]:
+                return np.inf
+            expected[at] = cache[at]
+        if expected.tobytes() != cache.tobytes():
+            return np.inf
+    out, lse = reference.results()
+    return attention_error(result, (_saturated(out, result[0].dtype), lse))
+
+
+def _saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    limits = np.iinfo(dtype) if dtype == np.int8 else ml_dtypes.finfo(dtype)
+    return values.clip(float(limits.min), float(limits.max))

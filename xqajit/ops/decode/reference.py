@@ -1,0 +1,93 @@
+"""decode_attention in float64, on NumPy arrays of sound data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xqajit.ops.attention.reference import attend, causal_visibility, hide, positions_of
+from xqajit.ops.attention.samples import locate, query_rows, unpack_mask
+from xqajit.ops.rope.frequencies import Rope
+
+
+class Reference:
+    """Takes the function's arguments by name. New tokens are attended to as the caches hold them."""
+
+    def __init__(self, **arguments: Any) -> None:
+        self._get: Callable[..., Any] = arguments.get
+        self._q, self._lens = arguments["q"], arguments["seq_lens"]
+        self.caches = {
+            side: arguments[f"{side}_cache"].swapaxes(1, 1 + (arguments.get("kv_layout") == "HND")) for side in "kv"
+        }
+
+    def results(self) -> tuple[np.ndarray, np.ndarray]:
+        """The output as stored, before rounding, and the log-sum-exp."""
+        out, lse = np.zeros(self._q.shape), np.full(self._q.shape[:-1], -np.inf)
+        for sequence in np.flatnonzero(self._lens):
+            rows = self._rows(sequence)
+            if len(self._q[rows]):
+                out[rows], lse[rows] = self._attend(sequence)
+        return out / self._scale("out_scale"), lse
+
+    def new_tokens(self, side: str, sequence: int) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        """Where a sequence's new keys or values go, and what is stored there, before rounding."""
+        new = self._get(f"{side}_new")[self._rows(sequence)]
+        tokens = np.arange(self._lens[sequence] - len(new), self._lens[sequence])
+        real = self._rotated(new, sequence) if side == "k" else new.astype(np.float64)
+        return self._locate(sequence, tokens), real / self._scale(f"{side}_scale")
+
+    def _attend(self, sequence: int) -> tuple[np.ndarray, np.ndarray]:
+        get, length = self._get, self._lens[sequence]
+        q = self._rotated(self._q[self._rows(sequence)], sequence)
+        bias: Any = 0.0
+        if get("causal", True):
+            visible, distance = causal_visibility(length, len(q), self._sees(sequence), get("window"), get("chunk"))
+            bias = hide(visible)
+            if get("alibi_slopes") is not None:
+                bias = bias + get("alibi_slopes")[:, None, None] * distance
+        at = self._locate(self._sources(sequence), np.arange(length))
+        k, v = (self.caches[side][at].astype(np.float64) * self._scale(f"{side}_scale") for side in "kv")
+        return attend(q, k, v, get("scale", q.shape[-1] ** -0.5), bias, get("softcap"), get("sinks"))
+
+    def _sources(self, sequence: int) -> int | np.ndarray:
+        """The sequence that holds each token."""
+        if self._get("beam_indices") is None:
+            return sequence
+        width = self._get("beam_indices").shape[1]
+        request, beam = divmod(sequence, width)
+        beams = self._get("beam_indices")[request, beam, : self._lens[sequence]].clip(0, width - 1)
+        if self._get("prompt_lens") is not None:
+            beams[: self._get("prompt_lens")[request]] = 0
+        if self._get("k_new") is not None:
+            beams[-1] = beam
+        return request * width + beams
+
+    def _rotated(self, x: np.ndarray, sequence: int) -> np.ndarray:
+        rope: Rope | None = self._get("rope")
+        x = x.astype(np.float64)
+        if rope is None:
+            return x
+        positions = positions_of(self._lens[sequence], len(x), self._sees(sequence))
+        if self._get("positions") is not None:
+            positions = self._get("positions")[self._rows(sequence)]
+        pairs = np.arange(rope.rotary_dim // 2)
+        first, second = (pairs, pairs + len(pairs)) if rope.style == "neox" else (2 * pairs, 2 * pairs + 1)
+        turn = rope.attention_factor * np.exp(1j * positions[:, None, None] * rope.inv_freq)
+        turned = (x[..., first] + 1j * x[..., second]) * turn
+        x[..., first], x[..., second] = turned.real, turned.imag
+        return x
+
+    def _sees(self, sequence: int) -> np.ndarray | None:
+        if self._get("draft_mask") is None:
+            return None
+        words = self._get("draft_mask")[self._rows(sequence)]
+        return unpack_mask(words, len(words))
+
+    def _rows(self, sequence: int) -> tuple[slice | int, ...]:
+        return query_rows(self._q.shape, self._get("q_offsets"), sequence)
+
+    def _locate(self, sequence: int | np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return locate(self._get("page_table"), self.caches["k"].shape[1], sequence, tokens)
+
+    def _scale(self, name: str) -> np.ndarray:
+        return np.reshape(self._get(name, 1.0), (-1, 1)).astype(np.float64)

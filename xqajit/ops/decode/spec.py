@@ -1,0 +1,69 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.errors import SpecError
+from xqajit.ops.attention.shape import AttentionShape
+from xqajit.ops.attention.spec import AttentionSpec
+
+
+@dataclass(frozen=True)
+class DecodeSpec(AttentionSpec):
+    """Attention over a KV cache: decode, draft verification and prefill."""
+
+    op: ClassVar[str] = "decode"
+
+    head_size: int
+    num_q_heads: int
+    num_kv_heads: int
+    dtype: str = "bfloat16"
+    kv_dtype: str | None = None  # None is dtype
+    page_size: int | None = 16  # None is a contiguous cache
+    beam_width: int = 1
+    rope_style: str = "none"  # any other implies fused_append
+    fused_append: bool = False
+    draft_mask: bool = False
+    skip_softmax: bool = False
+    batch_invariant: bool = False
+    out_dtype: str | None = None  # None is dtype
+
+    def __post_init__(self) -> None:
+        self._integer("head_size", 8, 512, multiple_of=8)
+        self._check_heads()
+        self._dtype("dtype", dtypes.HALVES)
+        self._dtype("kv_dtype", (self.dtype, *dtypes.QUANTIZED), self.dtype)
+        self._dtype("out_dtype", (self.dtype, *dtypes.FP8), self.dtype)
+        if self.out_dtype == self.dtype:
+            self._set("out_dtype", None)
+        if self.page_size is not None:
+            self._check_power_of_two("page_size", 1024)
+        self._integer("beam_width", 1, 16)
+        self._choice("rope_style", ("none", "neox", "gptj"))
+        for name in ("fused_append", "draft_mask", "skip_softmax", "batch_invariant"):
+            self._flag(name)
+        self._set("fused_append", self.fused_append or self.rope_style != "none")
+        self._check_common()
+        if self.beam_width > 1 and (self.max_q_len > 1 or self.draft_mask):
+            culprit = "draft_mask" if self.draft_mask else f"max_q_len={self.max_q_len}"
+            raise SpecError(f"beam_width={self.beam_width} cannot go with {culprit}: a beam has one query token")
+
+    def row_tile_variants(self) -> list["DecodeSpec"]:
+        return [self] if self.beam_width > 1 else super().row_tile_variants()
+
+    def shape(self) -> AttentionShape:
+        return self._shape(
+            key_size=self.head_size,
+            value_size=self.head_size,
+            kv_heads=self.num_kv_heads,
+            group=self.num_q_heads // self.num_kv_heads,
+            q_dtype=self.dtype,
+            kv_dtype=self.kv_dtype,
+            out_dtype=self.out_dtype or self.dtype,
+            page_size=self.page_size,
+            beam_width=self.beam_width,
+            rope_style=self.rope_style,
+            append=self.fused_append,
+            draft_mask=self.draft_mask,
+            skip_softmax=self.skip_softmax,
+            batch_invariant=self.batch_invariant,
+        )

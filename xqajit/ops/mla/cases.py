@@ -1,0 +1,46 @@
+"""Edge cases of mla_decode."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xqajit import dtypes
+from xqajit.ops.attention.samples import Paging, Requests, attention_error, random_values, unit_of
+from xqajit.ops.cases import TOLERANCE, Case, poison
+from xqajit.ops.mla.reference import mla_reference
+from xqajit.ops.mla.spec import MlaSpec
+
+
+def cases(spec: MlaSpec) -> Iterator[Case]:
+    most = spec.max_q_len
+    yield build(spec, "padding and page tails", [most + 1, 0, most + 200], most)
+    yield build(spec, "ragged", [1, 9, most + 69], [1, 0, most])
+
+
+def build(
+    spec: MlaSpec, name: str, lens: Sequence[int], counts: int | Sequence[int], seed: int = 0, **options: Any
+) -> Case:
+    rng, kv_dtype = np.random.default_rng(seed), spec.kv_dtype or spec.dtype
+    requests, paging = Requests(rng, lens, counts, spec.draft_mask), Paging.shuffled(rng, lens, spec.page_size)
+    arguments = requests.arguments() | {
+        "q": random_values(rng, (*requests.leading, spec.num_q_heads, spec.head_size), spec.dtype),
+        "kv_cache": paging.cache(rng, [range(length) for length in lens], [spec.head_size], kv_dtype),
+        "out": poison((*requests.leading, spec.num_q_heads, spec.v_size), dtypes.NUMPY[spec.out_dtype]),
+        "page_table": paging.table,
+        "scale": 1.5 * spec.head_size**-0.5,
+        "v_size": spec.v_size,
+        "batch_invariant": spec.batch_invariant,
+        "family": spec.family,
+        "return_lse": True,
+    }
+    if kv_dtype in dtypes.QUANTIZED:
+        arguments["kv_scale"] = 0.75 * unit_of(kv_dtype)
+    if spec.dtype in dtypes.QUANTIZED:
+        arguments["q_scale"] = np.array([1.25], np.float32)
+    moved = arguments["q"].nbytes + arguments["out"].nbytes + sum(lens) * spec.head_size * dtypes.itemsize(kv_dtype)
+    return Case(name, arguments | options, _error, TOLERANCE[spec.out_dtype], moved)
+
+
+def _error(result: Any, arguments: dict[str, Any]) -> float:
+    return attention_error(result, mla_reference(**arguments))

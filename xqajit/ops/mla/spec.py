@@ -1,0 +1,52 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.ops.attention.shape import AttentionShape
+from xqajit.ops.attention.spec import MOST_Q_HEADS, AttentionSpec
+
+
+@dataclass(frozen=True)
+class MlaSpec(AttentionSpec):
+    """Multi-head latent attention: all heads share one key, and a value is its key's first elements."""
+
+    op: ClassVar[str] = "mla"
+
+    num_q_heads: int
+    head_size: int = 576
+    v_size: int = 512
+    dtype: str = "bfloat16"
+    kv_dtype: str | None = None  # None is dtype
+    page_size: int = 16
+    draft_mask: bool = False
+    batch_invariant: bool = False
+
+    def __post_init__(self) -> None:
+        self._integer("num_q_heads", 1, MOST_Q_HEADS)
+        self._integer("head_size", 8, 576, multiple_of=8)
+        self._integer("v_size", 8, min(self.head_size, 512), multiple_of=8)
+        self._dtype("dtype", (*dtypes.HALVES, "float8_e4m3"))
+        self._dtype("kv_dtype", (self.out_dtype, *dtypes.QUANTIZED), self.dtype)
+        self._check_power_of_two("page_size", 1024)
+        self._flag("draft_mask")
+        self._flag("batch_invariant")
+        self._check_common()
+
+    @property
+    def out_dtype(self) -> str:
+        return self.dtype if self.dtype in dtypes.HALVES else "bfloat16"
+
+    def shape(self) -> AttentionShape:
+        return self._shape(
+            key_size=self.head_size,
+            value_size=self.v_size,
+            kv_heads=1,
+            group=self.num_q_heads,
+            q_dtype=self.dtype,
+            kv_dtype=self.kv_dtype,
+            out_dtype=self.out_dtype,
+            page_size=self.page_size,
+            draft_mask=self.draft_mask,
+            batch_invariant=self.batch_invariant,
+            values_in_keys=True,
+        )

@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xqajit import dtypes
+from xqajit.errors import SpecError
+from xqajit.ops.attention.shape import AttentionShape, Tuning
+from xqajit.ops.attention.spec import AttentionSpec
+
+
+@dataclass(frozen=True)
+class SdpaSpec(AttentionSpec):
+    """Dense attention over whole arrays."""
+
+    op: ClassVar[str] = "sdpa"
+    families: ClassVar[tuple[str, ...]] = (*AttentionSpec.families, "scalar")
+
+    head_size: int
+    num_q_heads: int
+    num_kv_heads: int
+    v_size: int | None = None  # None is head_size
+    dtype: str = "bfloat16"
+    mask: str = "none"
+
+    def __post_init__(self) -> None:
+        self._integer("head_size", 1, 512)
+        self._check_heads()
+        if self.v_size is not None:
+            self._integer("v_size", 1, 512)
+        self._set("v_size", None if self.v_size == self.head_size else self.v_size)
+        self._dtype("dtype", (*dtypes.HALVES, "float32"))
+        self._choice("mask", ("none", "boolean", "added", "added_float32"))
+        self._set("mask", "added" if (self.mask, self.dtype) == ("added_float32", "float32") else self.mask)
+        self._check_common()
+        if self.family in ("mma", "wgmma") and self.why_scalar:
+            raise SpecError(f"family={self.family!r} cannot serve this spec: {self.why_scalar}")
+        if self.why_scalar and self.shape().tuning != Tuning():
+            raise SpecError("tile_tokens, stages, warps and blocks_per_sm do not apply to the scalar family")
+        if self.why_scalar:
+            self._set("max_q_len", 1)  # it has one row tile
+
+    @property
+    def why_scalar(self) -> str | None:
+        """What keeps this spec off the tensor cores, if anything."""
+        if self.dtype == "float32":
+            return "tensor cores would round float32"
+        if self.head_size % 8 or (self.v_size or 0) % 8:
+            return "tensor cores are fed 16 bytes at a time, and a head is no multiple of that"
+        return "the spec asks for it" if self.family == "scalar" else None
+
+    def shape(self) -> AttentionShape:
+        return self._shape(
+            key_size=self.head_size,
+            value_size=self.v_size or self.head_size,
+            kv_heads=self.num_kv_heads,
+            group=self.num_q_heads // self.num_kv_heads,
+            q_dtype=self.dtype,
+            kv_dtype=self.dtype,
+            out_dtype=self.dtype,
+            page_size=None,
+            dense=True,
+            mask_dtype={"none": None, "boolean": "bool", "added": self.dtype, "added_float32": "float32"}[self.mask],
+        )
