@@ -20,6 +20,7 @@ _HOMES = {
     "ops.rwkv": "RwkvSpec wkv6 gated_linear_attention",
     "ops.rwkv_mix": "ChannelMixWeights TimeMixWeights rwkv6_channel_mix rwkv6_time_mix",
     "ops.sdpa": "SdpaSpec sdpa",
+    "selection": "read_manifest",
 }
 
 

@@ -1,7 +1,6 @@
 """Which kernels a command is about: from flags, models, manifests and ONNX files to specs."""
 
-from xqajit.selection.groups import MAX_KERNELS, expand
 from xqajit.selection.manifest import read_manifest
 from xqajit.selection.request import Request
 
-__all__ = ["MAX_KERNELS", "Request", "expand", "read_manifest"]
+__all__ = ["Request", "read_manifest"]

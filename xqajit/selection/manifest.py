@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from xqajit.errors import SpecError
-from xqajit.selection.groups import MODEL_CHOICES, Axes, Group, KernelGroup, ModelGroup, blaming, require_known
+from xqajit.jit.spec import Spec
+from xqajit.selection.groups import MODEL_CHOICES, Axes, Group, KernelGroup, ModelGroup, blaming, expand, require_known
 
 VERSION = 1
 MAX_BYTES = 2**22
 
 
-def read_manifest(path: str | os.PathLike[str]) -> list[Group]:
-    path = Path(path)
+def read_manifest(path: str | os.PathLike[str]) -> list[Spec]:
+    """The specs that `xqajit warm` builds from this file, as for `engine.preload`."""
+    return expand(manifest_groups(path))
+
+
+def manifest_groups(path: str | os.PathLike[str]) -> list[Group]:
+    path = Path(os.path.expanduser(path))
     with blaming(str(path)):
         document = _parse(path)
         # Without a version it is the first, so that the text of a CacheMiss is a manifest by itself.

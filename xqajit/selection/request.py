@@ -7,7 +7,7 @@ from pathlib import Path
 from xqajit.errors import SpecError
 from xqajit.jit.spec import Spec
 from xqajit.selection.groups import MODEL_CHOICES, Axes, Group, KernelGroup, ModelGroup, OnnxGroup, expand
-from xqajit.selection.manifest import read_manifest
+from xqajit.selection.manifest import manifest_groups
 
 # The spec fields that have a flag of their own. Any other is reached by --set.
 FLAGGED_FIELDS = ("head_size", "num_q_heads", "num_kv_heads", *MODEL_CHOICES)
@@ -42,7 +42,7 @@ class Request:
         groups: list[Group] = []
         for source, suffix in zip(self.sources, suffixes, strict=True):
             if suffix == ".toml":
-                groups += read_manifest(source)
+                groups += manifest_groups(source)
             elif suffix == ".onnx":
                 groups.append(OnnxGroup(source, {}, source))
             else:

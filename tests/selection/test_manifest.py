@@ -1,0 +1,140 @@
+import json
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import xqajit
+from tests.cli.program import run
+from tests.jit.toy import ToySpec
+from xqajit.selection.request import flags_for
+
+SHIPPED = Path(__file__).parents[2] / "cache"
+TWO_TOYS = '# Größe\nversion = 1\n\n[[kernel]]\nop = "toy"\nfactor = [3, 4]\n'
+LLAMA = {"model_type": "llama", "hidden_size": 8192, "num_attention_heads": 64, "num_key_value_heads": 8}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "kernels.toml").write_bytes(text.encode(encoding))
+        return xqajit.read_manifest(tmp_path / "kernels.toml")
+
+    return read
+
+
+@pytest.fixture
+def selected(monkeypatch):
+    """selected(*words) gives the specs that warm would build."""
+
+    def select(*words):
+        kernels = []
+        monkeypatch.setattr(
+            sys.modules["xqajit.cli.warm"], "build_all", lambda supply, chosen, *_: kernels.extend(chosen) or []
+        )
+        run("warm", *words, "--arch", "sm_80")
+        return [spec for spec, _ in kernels]
+
+    return select
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_manifest_reads_the_same_however_it_was_saved(read, encoding, newline):
+    assert read(TWO_TOYS.replace("\n", newline), encoding) == [ToySpec(3), ToySpec(4)]
+
+
+decode_specs = st.builds(
+    xqajit.DecodeSpec,
+    head_size=st.sampled_from([8, 80, 512]),
+    num_q_heads=st.sampled_from([2, 24]),
+    num_kv_heads=st.sampled_from([1, 2]),
+    dtype=st.sampled_from(["fp16", "bf16"]),
+    kv_dtype=st.sampled_from([None, "fp8", "int8"]),
+    page_size=st.sampled_from([None, 1, 16]),
+    rope_style=st.sampled_from(["none", "gptj"]),
+    max_q_len=st.integers(1, 300),
+    skip_softmax=st.booleans(),
+    out_dtype=st.sampled_from([None, "e5m2"]),
+    stages=st.sampled_from([None, 3]),
+)
+other_specs = st.sampled_from(
+    [
+        xqajit.MergeSpec(),
+        xqajit.ConcatMlaSpec(),
+        xqajit.RopeSpec(64, "float32", "gptj"),
+        xqajit.AppendSpec(64, kv_dtype="int8"),
+        xqajit.AppendMlaSpec("fp16"),
+        xqajit.RwkvSpec(64, kind="gla"),
+    ]
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@given(spec=decode_specs | other_specs)
+def test_a_spec_comes_back_from_its_entry_and_from_its_flags(read, selected, spec):
+    assert read(spec.manifest_entry()) == [spec]
+    assert selected(*flags_for(spec)) == [spec]
+
+
+def test_features_add_every_combination(selected):
+    flags = shlex.split("--head-size 64 --num-q-heads 8 --num-kv-heads 2 --feature fused-append,fp8_output")
+    found = [(spec.fused_append, spec.out_dtype) for spec in selected(*flags)]
+    assert found == [(False, None), (True, None), (False, "float8_e4m3"), (True, "float8_e4m3")]
+
+
+@pytest.mark.parametrize(
+    ("text", "explanation"),
+    [
+        ('[[kernel]]\nop = "toy"\n[[kernel]]\nop = "toy"\nfacter = 3', r"\[\[kernel\]\] 2: .*Did you mean 'factor'"),
+        ('[[kernel]]\nop = "decode"\nhead-size = 64', "Did you mean 'head_size'"),
+        ('[[kernels]]\nop = "toy"', "Did you mean 'kernel'"),
+        ('[kernel]\nop = "toy"', "double brackets"),
+        ('[[kernel]]\nop = "tov"', "Did you mean 'toy'"),
+        ("[[kernel]]\nfactor = 3", "needs one op"),
+        ('[[kernel]]\nop = "rope"', "needs head_size"),
+        ('[[kernel]]\nop = "toy"\nfactor = []', "one or more"),
+        ('[[kernel]]\nop = "toy"\nfactor = [[2]]', "must be a value"),
+        ('[[kernel]]\nop = "toy"\nfactor = 2.5', r"\[\[kernel\]\] 1: factor=2.5"),
+        ('[[kernel]]\nop = "toy"\nfactor = true', "factor=True"),
+        ("[[kernel]]\nop = toy", "line 2"),
+        ('[[model]]\nsource = "x"\nkv_type = "fp8"', "Did you mean 'kv_dtype'"),
+        ('[[model]]\nsource = "absent.json"', "no such file"),
+        ("version = 2\n[[future]]", "version=2"),
+        ("", r"no \[\[kernel\]\]"),
+    ],
+)
+def test_a_mistake_is_explained_and_located(read, text, explanation):
+    with pytest.raises(xqajit.SpecError, match=explanation) as caught:
+        read(text)
+    assert "kernels.toml" in str(caught.value)
+
+
+def test_too_many_kernels_are_refused_before_they_are_expanded(read):
+    many, started = list(range(1, 20_001)), time.process_time()
+    with pytest.raises(xqajit.SpecError, match="400,000,000 kernels"):
+        read(f'[[kernel]]\nop = "toy"\nfactor = {many}\nnote = {many}')
+    assert time.process_time() - started < 2
+    hundred = ",".join(map(str, range(1, 101)))
+    flags = ["--op", "toy", "--set", f"factor={hundred}", "--set", f"note={hundred}"]
+    assert "20,000 kernels" in run("warm", *flags, "--arch", "sm_80,sm_86", status=2).output
+
+
+def test_a_model_is_the_same_by_flags_in_a_manifest_and_as_shipped(read, selected, tmp_path):
+    (tmp_path / "llama").mkdir()
+    (tmp_path / "llama" / "config.json").write_text(json.dumps(LLAMA))
+    model = xqajit.read_model(LLAMA)
+    wanted = {spec for tp in (4, 8) for kv in (None, "fp8") for spec in model.specs(tp=tp, kv_dtype=kv)}
+    assert set(selected(tmp_path / "llama", "--tp", "4,8", "--kv-dtype", "bf16,fp8")) == wanted
+    assert set(read('[[model]]\nsource = "llama"\ntp = [4, 8]\nkv_dtype = ["none", "fp8"]')) == wanted
+    assert set(xqajit.read_manifest(SHIPPED / "llama-3.1-70b.toml")) == wanted
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_manifest_has_attention_cache_writes_rope_and_merging(path):
+    ops = {spec.op for spec in xqajit.read_manifest(path)}
+    assert ops >= {"decode", "append_kv", "rope", "merge"} or ops >= {"mla", "append_mla", "rope", "merge"}
