@@ -57,6 +57,15 @@ def test_a_damaged_database_loses_nothing(damage, warned):
     assert sorted(indexed(store)) == [made_up(1).key, made_up(2).key] and not warned()
 
 
+def test_a_wrong_size_in_the_database_evicts_nothing():
+    store = Store()
+    store.put(made_up(1))
+    with closing(sqlite3.connect(store.folder / "cache.db")) as database, database:
+        database.execute("UPDATE Settings SET value = ? WHERE key = 'size'", [2**60])
+    store.put(made_up(2))
+    assert sorted(store.keys()) == [made_up(1).key, made_up(2).key]
+
+
 def test_the_database_can_neither_unpickle_nor_name_a_file_to_remove(monkeypatch, tmp_path):
     monkeypatch.setenv("XQAJIT_CACHE_MIB", "1")
     store, precious, made = Store(), tmp_path / "precious", tmp_path / "made"

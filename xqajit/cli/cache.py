@@ -36,7 +36,10 @@ def cache(action: str, cache_dir: str | None, older_than: float | None, as_json:
     if older_than is not None and action != "prune":
         raise click.UsageError(f"--older-than has no effect on {action}; it belongs to prune")
     store = Store(cache_dir)
-    rows = [row for key in store.keys() if (row := _inspect(store, key))]  # noqa: SIM118 (no mapping)
+    try:
+        rows = [row for key in store.keys() if (row := _inspect(store, key))]  # noqa: SIM118 (no mapping)
+    except OSError as error:
+        raise click.ClickException(f"the cache folder {store.folder} cannot be used: {error}") from error
     if action == "list":
         shown, summary = rows, f"{_amount(rows)} in {store.root}, of {store.limit // MIB:,} MiB at most"
     elif action == "verify":

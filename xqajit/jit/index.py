@@ -74,6 +74,8 @@ def _update(folder: Path, limit: int, change: Callable[[diskcache.Cache], object
     # No connection outlives a write, so none crosses a fork. No memory map, which a full disk turns into SIGBUS.
     settings = {"size_limit": limit, "cull_limit": 1, "sqlite_mmap_size": 0, "sqlite_synchronous": 0}
     with diskcache.Cache(folder, timeout=1, disk=EntryDisk, **settings) as cache:
+        if not 0 <= cache.volume() <= limit:  # as no write leaves it; believing it could evict every entry
+            raise ValueError("the size must be counted anew")
         if not len(cache):
             with cache.transact():
                 for path in entry_files(folder):
