@@ -1,5 +1,6 @@
 """Engines for kernel tests. They share one compile cache."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import xqajit
 from xqajit.runtime.devices import present_archs
 
 KERNELS = Path(__file__).parent.parent / "cache" / "kernels"
+os.environ.setdefault("XQAJIT_CACHE_DIR", str(KERNELS))  # for the default engine too, and for child processes
 
 
 def pytest_collection_modifyitems(items):

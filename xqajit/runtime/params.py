@@ -53,6 +53,8 @@ class Params:
         record = np.zeros(1, self.dtype)
         for field in self._fields[len(self.pointers) :]:
             value = values[field.name]
+            if isinstance(value, np.ndarray | np.generic):
+                value = value.tolist()  # NumPy checks the range of Python's numbers alone
             try:
                 with np.errstate(over="raise"):
                     if field.dtype.shape:

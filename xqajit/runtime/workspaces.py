@@ -24,7 +24,7 @@ class _Capture:
 
 class Workspaces:
     def __init__(self, ordinal: int) -> None:
-        self._cuda, self._ordinal = import_cupy().cuda, ordinal
+        self._ordinal = ordinal
         self._lock = threading.Lock()
         self._free_counters: list[int] = []
         self._counters: dict[Hashable, int] = {}
@@ -63,17 +63,18 @@ class Workspaces:
 
     def _zeroed_counters(self) -> int:
         if not self._free_counters:
-            with self._cuda.Device(self._ordinal), driver.relaxed_capture():
-                self._free_counters += self._new_slab()
+            self._free_counters += _new_slab(self._ordinal)
         return self._free_counters.pop()
 
-    def _new_slab(self) -> range:
+
+def _new_slab(ordinal: int) -> range:
+    cuda, size = import_cupy().cuda, _QUEUES_PER_SLAB * COUNTER_BYTES
+    with cuda.Device(ordinal), driver.relaxed_capture():
         # Zeroed on a stream of our own, so that no graph records it and none of the caller's work is awaited.
-        size, side = _QUEUES_PER_SLAB * COUNTER_BYTES, self._cuda.Stream(non_blocking=True)
-        slab = self._cuda.runtime.malloc(size)
-        self._cuda.runtime.memsetAsync(slab, 0, size, side.ptr)
+        side, slab = cuda.Stream(non_blocking=True), cuda.runtime.malloc(size)
+        cuda.runtime.memsetAsync(slab, 0, size, side.ptr)
         side.synchronize()
-        return range(slab, slab + size, COUNTER_BYTES)
+    return range(slab, slab + size, COUNTER_BYTES)
 
 
 def _allocate(need: ScratchNeed, stream: int, counters: int) -> Workspace:

@@ -7,6 +7,7 @@ the others import them. An exception cannot cross such a call: it ends the proce
 import ctypes
 import os
 import re
+import sys
 import traceback
 
 from tests.runtime.double.driver import Driver
@@ -27,7 +28,11 @@ _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsu
 
 
 def _address(function, result, parameters):
+    is_finalizing, nothing = sys.is_finalizing, None if result is ctypes.py_object else 0
+
     def guarded(*arguments):
+        if is_finalizing():  # CuPy frees what it holds after this module is gone
+            return nothing
         try:
             return function(*arguments)
         except Exception:

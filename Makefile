@@ -1,0 +1,66 @@
+# Each target sets up what it needs in .venv. ARGS goes to the command, as in `make bench ARGS="run long rope"`.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export XQAJIT_CACHE_DIR ?= $(CURDIR)/cache/kernels
+
+# 12 or 13 by the driver, and empty without a GPU.
+CUDA := $(shell $(PYTHON) -I -S xqajit/runtime/devices.py | $(PYTHON) -c \
+	'import json, sys; d = json.load(sys.stdin); print(min(d["cuda_version"] // 1000, 13) if d["archs"] else "")')
+
+# torch needs CUDA 13 from 2.11 on. Without a GPU we stay on the release that CI tests.
+TORCH_12 := torch<2.11
+TORCH_13 := torch
+TORCH_ := torch==2.13.0
+TORCH := $(TORCH_$(CUDA))
+
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile
+
+.PHONY: demo test test-slow test-cuda12 lint gpu-check bench
+
+demo: $(VENV)/demo$(CUDA).ready
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/test$(CUDA).ready
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/test$(CUDA).ready
+	$(PYTEST) -m slow $(ARGS)
+
+# The oldest NVRTC that we support, with the cu12 extra.
+test-cuda12: $(VENV)-cuda12/ready
+	$(VENV)-cuda12/bin/python -c 'from xqajit.jit import nvrtc; assert nvrtc.version().startswith("12.8")'
+	$(VENV)-cuda12/bin/python examples/demo.py
+	$(VENV)-cuda12/bin/python -m pytest tests/runtime/test_compiled_code.py tests/runtime/test_double.py -m "not slow"
+
+lint: $(VENV)/test$(CUDA).ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+gpu-check: $(VENV)/test$(CUDA).ready
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
+bench: $(VENV)/bench$(CUDA).ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python $(VENV)-cuda12/bin/python:
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)/demo$(CUDA).ready: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(CUDA:%=[cu%])"
+	touch $@
+
+# CuPy is there without a GPU too, since the tests run it on a double.
+$(VENV)/test$(CUDA).ready: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[test,lint,cu$(or $(CUDA),13)]"
+	touch $@
+
+$(VENV)/bench$(CUDA).ready: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[bench$(CUDA:%=,peers,cu%)]"
+	touch $@
+
+$(VENV)-cuda12/ready: pyproject.toml | $(VENV)-cuda12/bin/python
+	$(VENV)-cuda12/bin/python -m pip install --quiet pytest "cuda-python==12.8.*" "cuda-toolkit==12.8.*" --editable ".[cu12]"
+	touch $@

@@ -1,0 +1,43 @@
+"""The benchmark's cases: bfloat16, head size 128, pages of 16 and 32/8 heads unless a case says otherwise."""
+
+import numpy as np
+import torch
+
+from benchmarks.workloads.attention import Append, Attention, Beams
+from benchmarks.workloads.base import Workload
+from benchmarks.workloads.dense import Sdpa
+from benchmarks.workloads.mla import Mla
+from benchmarks.workloads.rwkv import Wkv6
+from benchmarks.workloads.streaming import ConcatMla, Rotation
+
+K = 1024
+FP8 = torch.float8_e4m3fn
+_LOGNORMAL = tuple(np.random.default_rng(0).lognormal(np.log(K), 1, 128).clip(1, 128 * K).astype(int).tolist())
+
+_WORKLOADS: list[Workload] = [
+    Attention("long", (16 * K,) * 64, heads=(64, 4)),
+    Attention("long-fp8", (16 * K,) * 64, heads=(64, 4), kv_dtype=FP8),
+    Attention("contiguous", (4 * K,) * 32, contiguous=True),
+    Attention("single-2k", (2 * K,)),
+    Attention("single-128k", (128 * K,), heads=(8, 1)),
+    Attention("odd-batch", (8 * K,) * 17, heads=(28, 4)),
+    Attention("lognormal", _LOGNORMAL, table_tokens=128 * K),
+    Attention("skewed-fp8", (512,) * 63 + (64 * K,), kv_dtype=FP8),
+    Attention("many-short", (128,) * 4096),
+    Attention("draft-fp8", (8 * K,) * 16, queries=4, heads=(64, 8), kv_dtype=FP8),
+    Attention("window-sinks", (8 * K,) * 64, heads=(64, 8), head_size=64, window=128, sinks=True),
+    Attention("page-1", (4 * K,) * 64, page_size=1),
+    Attention("head-256", (8 * K,) * 32, heads=(16, 8), head_size=256),
+    Mla("mla-16", (8 * K,) * 64),
+    Mla("mla-128", (8 * K,) * 64, heads=128, queries=2),
+    Attention("prefill-2k", (2 * K,) * 4, queries=2 * K),
+    Beams("beams", (4 * K,) * 64, prompt=3 * K + 512),
+    Append("append", (K,) * 16),
+    Rotation("rope", 16 * K),
+    ConcatMla("concat-mla", 8 * K),
+    Sdpa("sdpa-2k", 8, 2 * K),
+    Sdpa("sdpa-8k", 2, 8 * K),
+    Wkv6("rwkv-decode", 256, 1),
+    Wkv6("rwkv-prefill", 8, 2 * K),
+]
+CASES = {workload.name: workload for workload in _WORKLOADS}

@@ -1,0 +1,124 @@
+"""python -m benchmarks"""
+
+import sys
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from tqdm import tqdm
+
+import xqajit
+from benchmarks import report as without_gpu
+from benchmarks import tables, tuning
+from benchmarks.cases import CASES
+from benchmarks.machines import Emulated, Gpu
+from benchmarks.measure import Job, jobs_for, measure_all
+from benchmarks.results import save
+from benchmarks.tables import Row
+from benchmarks.workloads.base import OURS, Workload
+from xqajit.jit import nvrtc
+from xqajit.jit.arch import Arch
+from xqajit.runtime.devices import probe
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Without a command: `run` where there is a GPU, and else `report`."""
+    if context.invoked_subcommand is None:
+        context.invoke(run if probe().archs else report)
+
+
+def selection(default_output: str) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in (
+            click.option("--timeout", default=300.0, show_default=True, help="Seconds for one contender on one case."),
+            click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default=default_output),
+            click.option("--small", is_flag=True, help="Tiny inputs on the emulator, to test the harness."),
+            click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]..."),
+        ):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _select(names: Iterable[str], small: bool) -> tuple[list[Workload], type[Gpu | Emulated]]:
+    if not small and not probe().archs:
+        raise click.UsageError(f"{probe().problem}. Use --small, or the command `report`.")
+    if not small and not torch.backends.cuda.is_built():
+        raise click.UsageError(f"torch {torch.__version__} has no CUDA; install a build that has.")
+    workloads = [CASES[name] for name in dict.fromkeys(names or CASES)]
+    return ([workload.small() for workload in workloads], Emulated) if small else (workloads, Gpu)
+
+
+def _collect(rows: Iterable[Row], total: int, output: Path) -> list[Row]:
+    done: list[Row] = []
+    for row in tqdm(rows, total=total, disable=None):
+        done.append(row)
+        save(output, nvrtc=nvrtc.version(), torch=torch.__version__, rows=tables.with_ratios(done))
+    return tables.with_ratios(done)
+
+
+def _finish(rows: list[Row], table: str) -> None:
+    print(f"On {_machine_name(rows)}:\n\n{table}")
+    sys.exit(any(row["status"] != "ok" for row in rows if row["role"] != "peer"))
+
+
+def _machine_name(rows: list[Row]) -> str:
+    return next((row["on"] for row in rows if "on" in row), "a machine where nothing ran")
+
+
+@main.command()
+@selection("results/bench.json")
+def run(names: tuple[str, ...], small: bool, output: Path, timeout: float) -> None:
+    """Checks and times xqajit, its peers and a device copy. The plot goes beside the JSON file."""
+    workloads, machine = _select(names, small)
+    jobs = [job for workload in workloads for job in jobs_for(workload, machine)]
+    rows = _collect(measure_all(jobs, timeout), len(jobs), output)
+    if find_spec("matplotlib"):
+        tables.plot(rows, _machine_name(rows), output.with_suffix(".png"))
+    else:
+        click.echo("No plot: matplotlib is not installed.", err=True)
+    _finish(rows, tables.results_table(rows))
+
+
+@main.command()
+@selection("results/tuning.json")
+@click.option("--plans", type=click.IntRange(1), default=24, show_default=True, help="The most to try for a case.")
+def tune(names: tuple[str, ...], small: bool, output: Path, timeout: float, plans: int) -> None:
+    """Checks and times many plans of each attention case, and prints the best."""
+    workloads, machine = _select(names, small)
+    if fixed := [workload.name for workload in workloads if names and not workload.spec]:
+        raise click.UsageError(f"{', '.join(fixed)}: only attention has plans to choose from.")
+    arch = Arch.parse("sm_90a" if small else probe().archs[0])
+    tried = [(work, spec) for work in workloads if work.spec for spec in tuning.candidates(work.spec, arch, plans)]
+    tuning.compile_all([spec for _, spec in tried], arch)
+    measured = measure_all([Job(work, OURS, machine, spec) for work, spec in tried], timeout)
+    planned = (row | {"plan": tuning.plan_of(spec, arch)} for row, (_, spec) in zip(measured, tried, strict=True))
+    rows = _collect(planned, len(tried), output)
+    _finish(rows, tuning.best_table(rows))
+
+
+@main.command()
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A CUDA file to compile beside our kernel, with the same options.",
+)
+@click.option("-D", "--define", "defines", multiple=True, metavar="NAME=VALUE", help="A macro for the baseline.")
+@click.option("--repeats", type=click.IntRange(1), default=7, show_default=True, help="Of each timing.")
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="results/report.json")
+def report(baseline: Path | None, defines: tuple[str, ...], repeats: int, output: Path) -> None:
+    """Prints what can be timed and counted without a GPU, as Markdown."""
+    if defines and not baseline:
+        raise click.UsageError("--define has no meaning without --baseline.")
+    try:
+        figures = without_gpu.gather(baseline, defines, repeats)
+    except xqajit.CompileError as error:
+        raise click.ClickException(str(error)) from error
+    save(output, **figures)
+    print(without_gpu.as_markdown(figures))

@@ -1,0 +1,94 @@
+"""One contender on one workload: checked first, then timed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import torch
+
+import xqajit
+from benchmarks.isolation import Crash, describe, isolated
+from benchmarks.machines import Emulated, Gpu
+from benchmarks.workloads.base import OURS, Inputs, Refused, Run, Workload
+from xqajit.jit.spec import Spec
+from xqajit.ops.cases import TOLERANCE
+
+COPY = "copy"
+_PEER_TOLERANCE = 0.1  # some peers compute in fp8
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: Workload
+    contender: str
+    machine: type[Gpu | Emulated]
+    spec: Spec | None = None  # a plan other than the planner's
+
+    @property
+    def role(self) -> str:
+        return "peer" if self.contender in self.workload.peers() else "copy" if self.contender == COPY else "ours"
+
+
+def jobs_for(workload: Workload, machine: type[Gpu | Emulated]) -> list[Job]:
+    return [Job(workload, name, machine) for name in (OURS, *workload.alternatives(), COPY, *workload.peers())]
+
+
+def measure_all(jobs: Sequence[Job], seconds_each: float) -> Iterator[Row]:
+    for job, result in zip(jobs, isolated(measure, jobs, seconds_each), strict=True):
+        workload = job.workload
+        row = {"case": workload.name, "contender": job.contender, "role": job.role}
+        row |= {"status": "failed", "note": result.reason} if isinstance(result, Crash) else result
+        if "seconds" in row:
+            row["bytes_per_second"] = workload.bytes_moved / row["seconds"]
+            if workload.flops and job.contender != COPY:
+                row["flops_per_second"] = workload.flops / row["seconds"]
+        yield row
+
+
+def measure(job: Job) -> Row:
+    machine = _start(job.machine)
+    sets, prepare, row = _input_sets(job.workload, machine), _preparer(job, machine.engine), {"on": machine.name}
+    try:
+        first = prepare(sets[0])
+        out = first()
+    except Exception as error:
+        machine.wait()  # raises if the GPU is left unusable
+        if job.role != "peer":
+            raise
+        status = "missing" if isinstance(error, ImportError) else "refused"
+        return row | {"status": status, "note": str(error) if isinstance(error, Refused) else describe(error)}
+    if job.contender != COPY:
+        with torch.device(machine.device):
+            distance = job.workload.error(sets[0], out)
+        if not distance <= (_PEER_TOLERANCE if job.role == "peer" else TOLERANCE["bfloat16"]):
+            return row | {"status": "wrong", "note": f"relative error {distance:.2g}"}
+        row["error"] = distance
+    return row | {"status": "ok"} | machine.time([first, *map(prepare, sets[1:])])
+
+
+@cache
+def _start(kind: type[Gpu | Emulated]) -> Gpu | Emulated:
+    return kind()
+
+
+@lru_cache(maxsize=1)
+def _input_sets(workload: Workload, machine: Gpu | Emulated) -> list[Inputs]:
+    torch.manual_seed(0)
+    with torch.device(machine.device):
+        return [workload.inputs() for _ in range(machine.copies(workload.bytes_moved))]
+
+
+def _preparer(job: Job, engine: xqajit.Engine) -> Callable[[Inputs], Run]:
+    workload, name = job.workload, job.contender
+    if name == OURS:
+        return partial(workload.ours, engine=engine, spec=job.spec)
+    if name == COPY:
+        return lambda inputs: _copy(workload.bytes_moved // 2, job.machine.device)
+    return workload.peers().get(name) or (lambda inputs: workload.alternatives()[name](inputs, engine))
+
+
+def _copy(size: int, device: str) -> Run:
+    source = torch.randn(size // 4, device=device)
+    return partial(torch.empty_like(source).copy_, source)

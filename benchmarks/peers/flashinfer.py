@@ -1,0 +1,98 @@
+"""FlashInfer 0.6: its XQA, batch decode, batch prefill and MLA. Each compiles with nvcc at its first call."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from benchmarks.workloads.base import Inputs, Refused, Run, unwritten
+from benchmarks.workloads.paged import Paged
+
+if TYPE_CHECKING:
+    from benchmarks.workloads.attention import Attention
+    from benchmarks.workloads.mla import Mla
+
+_WORKSPACE_BYTES = 1 << 30
+_MOST_DRAFT_TOKENS = 31  # one word of mask
+
+
+@cache
+def _workspace(user: str, device: torch.device) -> torch.Tensor:
+    """One each, since XQA keeps counters in it that must stay zero."""
+    return torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8, device=device)
+
+
+def _offsets(counts: list[int], inputs: Inputs) -> torch.Tensor:
+    return inputs["seq_lens"].new_tensor([0, *counts]).cumsum(0).int()
+
+
+def ragged_table(work: Paged, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each sequence's offset into one list of pages, that list, and the tokens in each last page."""
+    last_page_lengths = (inputs["seq_lens"] - 1) % work.page_size + 1
+    return _offsets(work.page_counts, inputs), inputs["page_table"][inputs["used_pages"]], last_page_lengths
+
+
+def _window_left(work: "Attention") -> int:
+    return work.window - 1 if work.window else -1
+
+
+def xqa(work: "Attention", inputs: Inputs) -> Run:
+    function, q = import_module("flashinfer.decode").xqa_batch_decode_with_kv_cache, inputs["q"]
+    if work.queries > _MOST_DRAFT_TOKENS:
+        raise Refused("it is no prefill kernel")
+    causal_bits = inputs["seq_lens"].new_tensor([[[(2 << row) - 1] for row in range(work.queries)]] * len(q))
+    return partial(
+        function,
+        q.flatten(0, 1),
+        (inputs["k_cache"], inputs["v_cache"]),
+        _workspace("xqa", q.device),
+        inputs["page_table"],
+        inputs["seq_lens"],
+        max(work.lengths),
+        bmm1_scale=work.head_size**-0.5,
+        window_left=_window_left(work),
+        out=unwritten(q if work.queries > 1 else q[:, 0]),
+        sinks=inputs["sinks"],
+        q_len_per_req=work.queries,
+        mask=causal_bits.view(torch.uint16) if work.queries > 1 else None,
+    )
+
+
+def _run_planned(wrapper: Any, work: "Attention", inputs: Inputs, *leading: torch.Tensor, **options: Any) -> Run:
+    if work.sinks:
+        raise Refused("it has no sinks")
+    q = inputs["q"].flatten(0, 1)
+    shape = *work.heads, work.head_size, work.page_size
+    types = {"q_data_type": q.dtype, "kv_data_type": work.kv_dtype}
+    wrapper.plan(*leading, *shape, window_left=_window_left(work), **types, **options)
+    return partial(wrapper.run, q, (inputs["k_cache"], inputs["v_cache"]), out=unwritten(q))
+
+
+def batch_decode(work: "Attention", inputs: Inputs) -> Run:
+    kind = import_module("flashinfer.decode").BatchDecodeWithPagedKVCacheWrapper
+    wrapper = kind(_workspace("wrappers", inputs["q"].device), use_tensor_cores=True)
+    return _run_planned(wrapper, work, inputs, *ragged_table(work, inputs), q_len_per_req=work.queries)
+
+
+def batch_prefill(work: "Attention", inputs: Inputs) -> Run:
+    wrapper = import_module("flashinfer.prefill").BatchPrefillWithPagedKVCacheWrapper(
+        _workspace("wrappers", inputs["q"].device)
+    )
+    query_offsets = _offsets([work.queries] * len(work.lengths), inputs)
+    return _run_planned(wrapper, work, inputs, query_offsets, *ragged_table(work, inputs), causal=True)
+
+
+def mla(work: "Mla", inputs: Inputs) -> Run:
+    wrapper = import_module("flashinfer.mla").BatchMLAPagedAttentionWrapper(_workspace("wrappers", inputs["q"].device))
+    q, widths = inputs["q"].flatten(0, 1), [work.value_size, work.key_size - work.value_size]
+    page_offsets, pages, _ = ragged_table(work, inputs)
+    tables = _offsets([work.queries] * len(work.lengths), inputs), page_offsets, pages, inputs["seq_lens"]
+    wrapper.plan(*tables, work.heads, *widths, work.page_size, True, work.scale, q.dtype, q.dtype)
+    parts = *q.split(widths, -1), *inputs["kv_cache"].split(widths, -1)
+    return partial(wrapper.run, *parts, out=unwritten(q, work.value_size))
+
+
+def concat_mla_k() -> Callable[..., object]:
+    return import_module("flashinfer.concat_ops").concat_mla_k

@@ -1,0 +1,59 @@
+"""Decode over a latent cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+import xqajit
+from benchmarks.peers import flashinfer
+from benchmarks.workloads.base import Inputs, Run, attend, normal, unwritten, worst_error
+from benchmarks.workloads.paged import Paged
+from xqajit.jit.spec import Spec
+
+
+@dataclass(frozen=True)
+class Mla(Paged):
+    page_size: int = 64
+    heads: int = 16
+    key_size: int = 576
+    value_size: int = 512
+    scale: float = 192**-0.5
+
+    @property
+    def bytes_moved(self) -> int:
+        rows = len(self.lengths) * self.queries * self.heads
+        return 2 * (sum(self.lengths) * self.key_size + rows * (self.key_size + self.value_size))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.visible_pairs * self.heads * (self.key_size + self.value_size)
+
+    @property
+    def spec(self) -> Spec:
+        return xqajit.MlaSpec(self.heads, page_size=self.page_size, max_q_len=self.queries)
+
+    def inputs(self) -> Inputs:
+        return self.paging() | {
+            "q": normal(len(self.lengths), self.queries, self.heads, self.key_size),
+            "kv_cache": normal(sum(self.page_counts), self.page_size, self.key_size),
+        }
+
+    def error(self, inputs: Inputs, out: torch.Tensor) -> float:
+        def expected(sequence: int) -> torch.Tensor:
+            k = self.tokens(inputs, "kv_cache", sequence)[:, None].double()
+            return attend(inputs["q"][sequence], k, k[..., : self.value_size], self.scale)
+
+        return worst_error(out.reshape(*inputs["q"].shape[:-1], -1), self.samples, expected)
+
+    def ours(self, inputs: Inputs, engine: xqajit.Engine, spec: Spec | None = None) -> Run:
+        function = engine.kernel(spec) if spec else partial(xqajit.mla_decode, engine=engine)
+        return partial(function, **self.arguments(inputs))
+
+    def arguments(self, inputs: Inputs) -> Inputs:
+        arrays = {name: inputs[name] for name in ("q", "kv_cache", "seq_lens", "page_table")}
+        return arrays | {"scale": self.scale, "out": unwritten(inputs["q"], self.value_size)}
+
+    def peers(self) -> dict[str, Callable[[Inputs], Run]]:
+        return {"FlashInfer": partial(flashinfer.mla, self)}

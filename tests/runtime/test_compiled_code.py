@@ -1,0 +1,143 @@
+"""Faults that compile and emulate, and are still wrong on a GPU. on_double/ has those of the launch itself."""
+
+import re
+
+import numpy as np
+import pytest
+
+import xqajit
+from tests.runtime import probe
+from xqajit.jit import nvrtc
+from xqajit.jit.arch import Arch
+from xqajit.jit.op import OPS, op_of
+from xqajit.ops import rwkv_mix
+from xqajit.runtime.params import Params
+
+HOPPER = Arch(90)
+SPECS = [
+    xqajit.DecodeSpec(128, 32, 8),
+    xqajit.DecodeSpec(128, 32, 8, rope_style="neox"),
+    xqajit.DecodeSpec(128, 8, 1, family="wgmma"),
+    xqajit.MlaSpec(16),
+    xqajit.SdpaSpec(64, 4, 2),
+    xqajit.RopeSpec(128),
+    xqajit.AppendSpec(128, rope_style="neox"),
+    xqajit.AppendMlaSpec(),
+    xqajit.ConcatMlaSpec(),
+    xqajit.MergeSpec(),
+    *rwkv_mix.specs(64, "float32"),
+]
+TYPES = "typedef long long i64; typedef unsigned long long u64; typedef unsigned u32;\n"
+
+
+def test_every_op_is_among_the_specs():
+    assert {spec.op for spec in SPECS} == {name for name, op in OPS.items() if op.spec.__module__.startswith("xqajit.")}
+
+
+def offsets_in_cuda(params):
+    """Each field's offset and size as the compiler sees them, read from the PTX of a kernel that stores them."""
+    struct = re.sub(r"^  [^;]*\*", "  void*", params.cuda(), flags=re.MULTILINE)
+    facts = [fact for n in params.dtype.names for fact in (f"(char*)&p->{n} - (char*)p", f"sizeof(p->{n})")]
+    stores = "".join(f'asm volatile("// fact %0" :: "l"((i64)({fact})));' for fact in facts)
+    ptx = nvrtc.compile_source(f"{TYPES}{struct}\n__global__ void facts(Params* p) {{ {stores} }}", HOPPER).ptx
+    constants = dict(re.findall(r"mov\.[bus]64\s+(%rd\d+), (\d+);", ptx))
+    numbers = [int(constants.get(operand, operand)) for operand in re.findall(r"// fact (\S+)", ptx)]
+    return dict(zip(params.dtype.names, zip(numbers[::2], numbers[1::2], strict=True), strict=True))
+
+
+def offsets_in_numpy(params):
+    return {name: (offset, dtype.itemsize) for name, (dtype, offset) in params.dtype.fields.items()}
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_the_host_packs_the_struct_that_the_kernel_reads(emulated, spec):
+    plan, built = op_of(spec).plan(spec, HOPPER), emulated().compile(spec, HOPPER)
+    assert plan.params.cuda() in built.source and offsets_in_cuda(plan.params) == offsets_in_numpy(plan.params)
+    entry = re.search(rf"\.entry {plan.entry}\((.*?)\)", built.ptx, re.DOTALL)[1]
+    (_, size), *maps = [(int(align), int(size)) for align, size in re.findall(r"\.align (\d+).*\[(\d+)\]", entry)]
+    assert size == plan.params.dtype.itemsize <= 4096
+    assert all(align >= 64 and size == 128 for align, size in maps)
+    assert bool(maps) == (plan.choices.get("family") == "wgmma")
+    assert built.stack_bytes == 0 and built.shared_bytes <= HOPPER.shared_bytes_per_block()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_struct_has_one_layout(seed):
+    rng = np.random.default_rng(seed)
+    kinds = rng.choice(["const float* {}", "i64 {}", "u64 {}[3]", "int {}", "u32 {}[5]", "float {}"], 9)
+    params = Params(*(str(kind).format(f"field{index}") for index, kind in enumerate(kinds)))
+    assert offsets_in_cuda(params) == offsets_in_numpy(params)
+
+
+def test_a_struct_of_another_size_does_not_compile():
+    params = Params("int count", "float* x")
+    padded = params.cuda().replace("struct Params", "struct alignas(64) Params")
+    with pytest.raises(xqajit.CompileError, match="the host packs another size"):
+        nvrtc.compile_source(padded, HOPPER)
+
+
+def test_a_value_that_does_not_fit_its_field_is_refused():
+    params = Params("int count", "u32 pages[2]")
+    for name, value in (("count", 2**31), ("count", np.int64(2**31)), ("pages", [1, -1]), ("pages", np.array([2**32]))):
+        with pytest.raises(xqajit.InputError, match=name):
+            params.pack_scalars({"count": 1, "pages": [1, 2], name: value})
+
+
+WGMMA = r"""
+#define MULTIPLY asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, " \
+                              "1, 1, 1, 0, 0;" : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(descriptor));
+#define FENCE asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#define WAIT asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+__global__ void kernel(float* x, unsigned long long descriptor) {
+  float a = x[0], b = x[1], c = x[2], d = x[3];
+  BODY
+  x[threadIdx.x] = a + b + c + d;
+}
+"""
+
+
+def test_sound_warpgroup_code_compiles():
+    assert nvrtc.compile_source(WGMMA.replace("BODY", "FENCE MULTIPLY MULTIPLY WAIT"), HOPPER).cubin
+
+
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ('asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");', "C7508"),
+        ("FENCE MULTIPLY x[5] = a; MULTIPLY WAIT", "serialized"),
+    ],
+)
+def test_a_kernel_that_ptxas_rewrote_is_refused(body, note):
+    with pytest.raises(xqajit.CompileError, match=note):
+        nvrtc.compile_source(WGMMA.replace("BODY", body), HOPPER)
+
+
+@pytest.mark.parametrize("note", ["C7508", "C7510", "C7519"])
+def test_each_note_is_fatal_whichever_ptxas_prints_it(monkeypatch, note):
+    nvrtc.version()
+    monkeypatch.setattr(nvrtc, "_run", lambda source, flags: (b"cubin", "ptx", f"ptxas info    : ({note}) reworded"))
+    with pytest.raises(xqajit.CompileError, match=note):
+        nvrtc.compile_source("", HOPPER)
+
+
+@pytest.mark.parametrize(("qualifier", "copied"), [("const __grid_constant__", False), ("", True)])
+def test_a_tensor_map_that_is_copied_shows_as_a_stack_frame(qualifier, copied):
+    source = f"""
+    struct alignas(64) Map {{ char opaque[128]; }};
+    __global__ void kernel({qualifier} Map map) {{ asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }}
+    """
+    assert (nvrtc.compile_source(source, HOPPER).stack_bytes > 0) == copied
+
+
+def test_a_read_only_load_of_scratch_is_a_fault(emulated, monkeypatch):
+    monkeypatch.setattr(
+        probe, "SOURCE", probe.SOURCE.replace("= p.partial[i * 4 + lane]", "= __ldg(p.partial + i * 4 + lane)")
+    )
+    monkeypatch.setattr(probe, "program", probe.program.__wrapped__)
+    with pytest.raises(xqajit.KernelFault, match=r"ld\.global\.nc"):
+        probe.scaled(probe.rows(), engine=emulated())
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_no_kernel_lets_the_compiler_choose_read_only_loads(emulated, spec):
+    assert "__restrict__" not in emulated().compile(spec, HOPPER).source
