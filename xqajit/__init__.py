@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from xqajit import integrations as integrations  # its adapters load on first use
+
 _HOMES = {
     "emulator": "Emulator",
     "errors": "CacheMiss CompileError DeviceError Error InputError KernelFault SpecError",

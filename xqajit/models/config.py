@@ -65,7 +65,7 @@ class Config:
     def count(self, key: str, default: Any = _REQUIRED, highest: int = 2**31 - 1) -> Any:
         value = self.get(key, default)
         if value is not None and (
-            not isinstance(value, Integral) or isinstance(value, bool) or not 0 < value <= highest
+            not isinstance(value, Integral) or isinstance(value, bool) or not 0 < int(value) <= highest
         ):
             raise SpecError(f"{key}={value!r} in this {self.family} config must be an integer from 1 to {highest}")
         return value

@@ -6,10 +6,18 @@ from dataclasses import dataclass, fields, replace
 from itertools import product
 from typing import Any
 
-import xqajit
 from xqajit.errors import SpecError
 from xqajit.jit.spec import Spec
 from xqajit.models.layer import Layer
+from xqajit.ops import rwkv_mix
+from xqajit.ops.append import AppendMlaSpec, AppendSpec
+from xqajit.ops.concat_mla import ConcatMlaSpec
+from xqajit.ops.decode import DecodeSpec
+from xqajit.ops.merge import MergeSpec
+from xqajit.ops.mla import MlaSpec
+from xqajit.ops.rope import RopeSpec
+from xqajit.ops.rwkv import RwkvSpec
+from xqajit.ops.sdpa import SdpaSpec
 
 FEATURES = ("fused_append", "draft_mask", "skip_softmax", "batch_invariant", "fp8_output")
 _MLA_FEATURES = ("draft_mask", "batch_invariant")
@@ -22,7 +30,7 @@ Change = dict[str, Any]  # to a spec's fields
 class Serving:
     dtype: Any
     kv_dtype: Any = None
-    page_size: int | None = 16
+    page_size: Any = 16
     beam_width: int = 1
     rope_style: str | None = None
     max_q_len: int | None = None
@@ -42,7 +50,7 @@ class Serving:
         own_style = layer.rope.style if layer.rope else "none"
         fused_style = own_style if self.rope_style is None or not layer.rope else self.rope_style
         fused = "fused_append" in self.features or self.rope_style not in (None, "none")
-        options: list[list[Change]] = [[{name: True}] for name in FEATURES[1:4] if name in self.features]
+        options = self._flags("draft_mask", "skip_softmax", "batch_invariant")
         if fused:
             options.append([{"fused_append": True, "rope_style": style} for style in ("none", fused_style)])
         if "fp8_output" in self.features:
@@ -50,14 +58,14 @@ class Serving:
         if self.beam_width != 1:
             options.append([{"beam_width": self.beam_width}])
         heads = layer.head_size, layer.num_q_heads, layer.num_kv_heads
-        plain = xqajit.DecodeSpec(*heads, dtype=self.dtype, kv_dtype=self.kv_dtype, page_size=self.page_size)
+        plain = DecodeSpec(*heads, dtype=self.dtype, kv_dtype=self.kv_dtype, page_size=self.page_size)
         for variant in _combinations(plain, options):
             yield from self._row_tiles(variant)
         for style in ("none", own_style, fused_style):
-            yield xqajit.AppendSpec(layer.head_size, self.dtype, self.kv_dtype, style)
+            yield AppendSpec(layer.head_size, self.dtype, self.kv_dtype, style)
             if style != "none":
-                yield xqajit.RopeSpec(layer.head_size, self.dtype, style)
-        yield xqajit.MergeSpec(self.dtype)
+                yield RopeSpec(layer.head_size, self.dtype, style)
+        yield MergeSpec(self.dtype)
 
     def _latent(self, layer: Layer) -> Iterator[Spec]:
         assert layer.rope and layer.v_size and layer.expanded_sizes
@@ -66,26 +74,27 @@ class Serving:
             if name not in _MLA_FEATURES:
                 raise SpecError(f"an MLA layer has no feature {name!r}; it has {' and '.join(_MLA_FEATURES)}")
         heads = layer.num_q_heads
-        plain = xqajit.MlaSpec(heads, layer.head_size, layer.v_size, self.dtype, self.kv_dtype, self.page_size)
-        for variant in _combinations(plain, [[{name: True}] for name in _MLA_FEATURES if name in self.features]):
+        plain = MlaSpec(heads, layer.head_size, layer.v_size, self.dtype, self.kv_dtype, self.page_size)
+        for variant in _combinations(plain, self._flags(*_MLA_FEATURES)):
             yield from self._row_tiles(variant)
-        yield xqajit.AppendMlaSpec(self.dtype, self.kv_dtype)
+        yield AppendMlaSpec(self.dtype, self.kv_dtype)
         for style in (layer.rope.style, self.rope_style):
-            if style not in (None, "none"):
-                yield xqajit.RopeSpec(layer.rope.rotary_dim, self.dtype, style)
-        yield xqajit.MergeSpec(self.dtype)
+            if style and style != "none":
+                yield RopeSpec(layer.rope.rotary_dim, self.dtype, style)
+        yield MergeSpec(self.dtype)
         # A prompt costs less arithmetic with its latents expanded into ordinary heads.
         key_size, value_size = layer.expanded_sizes
-        yield xqajit.ConcatMlaSpec()
-        yield from self._row_tiles(xqajit.SdpaSpec(key_size, heads, heads, value_size, self.dtype))
+        yield ConcatMlaSpec()
+        yield from self._row_tiles(SdpaSpec(key_size, heads, heads, value_size, self.dtype))
 
     def _rwkv6(self, layer: Layer) -> Iterator[Spec]:
-        from xqajit.ops import rwkv_mix
-
         self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "features")
-        recurrence = xqajit.RwkvSpec(layer.head_size, self.dtype)
+        recurrence = RwkvSpec(layer.head_size, self.dtype)
         yield recurrence
         yield from rwkv_mix.specs(layer.head_size, recurrence.dtype)
+
+    def _flags(self, *names: str) -> list[list[Change]]:
+        return [[{name: True}] for name in names if name in self.features]
 
     def _row_tiles(self, spec: Any) -> list[Spec]:
         tiles = spec.row_tile_variants()

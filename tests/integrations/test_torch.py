@@ -1,0 +1,168 @@
+"""Each custom op: its declarations, and its results under torch.compile against the plain function's."""
+
+import copy
+import inspect
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import xqajit
+from xqajit.integrations.torch import handle
+
+ROPE = xqajit.Rope(16)
+ops = torch.ops.xqajit
+
+
+def half(*shape):
+    return torch.randn(shape).half()
+
+
+def integers(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def caches():
+    return {"k_cache": half(2, 16, 1, 16), "v_cache": half(2, 16, 1, 16)}
+
+
+def decode(**more):
+    return {"q": half(1, 2, 16), **caches(), "seq_lens": integers(9), "page_table": integers([1]), "window": 5, **more}
+
+
+def append():
+    return decode(k_new=half(1, 1, 16), v_new=half(1, 1, 16), rope=ROPE)
+
+
+def mla():
+    tables = {"seq_lens": integers(5), "page_table": integers([0])}
+    return {"q": half(1, 2, 576), "kv_cache": half(1, 16, 576), **tables, "scale": 0.05}
+
+
+def sdpa():
+    return {
+        "q": half(1, 1, 2, 16).transpose(1, 2),
+        "k": half(1, 1, 5, 16),
+        "v": half(1, 1, 5, 8),
+        "causal": "bottom_right",
+    }
+
+
+def rotation():
+    return {"x": half(2, 3, 16).transpose(0, 1), "positions": integers(4, 0, 9), "rope": ROPE}
+
+
+def recurrence(**more):
+    inputs = {name: torch.rand(1, 2, 1, 32) for name in "rkvw"}
+    return {**inputs, **more, "state": torch.randn(1, 1, 32, 32)}
+
+
+CASES = {
+    "decode_attention": decode,
+    "decode_attention_lse": decode,
+    "decode_attention_append": append,
+    "decode_attention_append_lse": append,
+    "mla_decode": mla,
+    "mla_decode_lse": mla,
+    "sdpa": sdpa,
+    "sdpa_lse": sdpa,
+    "merge_states": lambda: {"outs": [half(2, 2, 16), half(2, 2, 16)], "lses": [torch.randn(2, 2), torch.randn(2, 2)]},
+    "apply_rope": rotation,
+    "apply_rope_": rotation,
+    "rope_qkv": lambda: {
+        "qkv": half(1, 4, 16),
+        "positions": integers(3),
+        "rope": ROPE,
+        "num_q_heads": 2,
+        "num_kv_heads": 1,
+    },
+    "append_kv": lambda: {"k": half(1, 1, 16), "v": half(1, 1, 16), **caches(), "slots": integers(17)},
+    "append_mla": lambda: {
+        "latent": half(1, 512),
+        "k_rope": half(1, 64),
+        "kv_cache": half(1, 4, 576),
+        "slots": integers(2),
+    },
+    "concat_mla_k": lambda: {"k": half(2, 2, 24), "k_nope": half(2, 2, 16), "k_rope": half(2, 1, 8)},
+    "wkv6": lambda: recurrence(u=torch.randn(1, 32)),
+    "gated_linear_attention": lambda: recurrence(scale=0.5),
+}
+
+
+@pytest.fixture(scope="module")
+def host(emulated):
+    return emulated(sm_count=1)
+
+
+def for_op(arguments, engine):
+    return (
+        copy.deepcopy(arguments) | {"engine": handle(engine)} | ({"rope": handle(ROPE)} if "rope" in arguments else {})
+    )
+
+
+def function_of(name):
+    return getattr(xqajit, name.removesuffix("_lse").removesuffix("_append").removesuffix("_"))
+
+
+def by_function(name, arguments, engine):
+    options = {"return_lse": True} if name.endswith("_lse") else {"out": arguments["x"]} if name.endswith("_") else {}
+    return function_of(name)(**arguments, **options, engine=engine)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_keeps_its_declarations_and_compiles_whole(host, name):
+    torch.manual_seed(0)
+    op, arguments = getattr(ops, name).default, CASES[name]()
+    torch.library.opcheck(op, (), for_op(arguments, host))
+
+    given = for_op(arguments, host)
+    torch.compiler.reset()
+    result = torch.compile(lambda given: op(**given), fullgraph=True, backend="aot_eager")(given)
+    expected = by_function(name, arguments, host)
+    if op._schema.returns:
+        torch.testing.assert_close(result, expected, rtol=0, atol=0)
+    for key, written in arguments.items():
+        assert not torch.is_tensor(written) or written.equal(given[key]), key
+
+
+def test_every_op_has_a_case():
+    defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("xqajit::")}
+    assert defined == {f"xqajit::{name}" for name in CASES}
+
+
+def test_every_argument_of_a_function_reaches_an_op():
+    names = {}
+    for name in CASES:
+        names.setdefault(function_of(name), set()).update(a.name for a in getattr(ops, name).default._schema.arguments)
+    for function, declared in names.items():
+        assert set(inspect.signature(function).parameters) - declared <= {"out", "return_lse", "stream"}, function
+
+
+def test_tensor_scales_and_an_fp8_result(host):
+    arguments = decode() | {name: cache.to(torch.float8_e4m3fn) for name, cache in caches().items()}
+    out = torch.empty(1, 2, 16, dtype=torch.float8_e4m3fn)
+    xqajit.decode_attention(**arguments, k_scale=0.5, v_scale=2.0, out_scale=0.25, out=out, engine=host)
+    scales = {"k_scales": torch.tensor([0.5]), "v_scale": 2.0, "out_scales": torch.tensor([0.25])}
+    given = for_op(arguments, host) | scales | {"out_dtype": out.dtype}
+    torch.library.opcheck(ops.decode_attention.default, (), given, test_utils="test_faketensor")
+    assert ops.decode_attention(**given).float().equal(out.float())
+    with pytest.raises(xqajit.InputError, match="both given"):
+        ops.decode_attention(**given, k_scale=0.5)
+
+
+def test_mla_takes_q_in_two_parts(host):
+    whole = for_op(mla(), host)
+    parts = whole | {"q": whole["q"][..., :512], "q_rope": whole["q"][..., 512:]}
+    assert ops.mla_decode(**parts).equal(ops.mla_decode(**whole))
+
+
+def test_handles():
+    assert handle(xqajit.Rope(16)) == handle(ROPE) != handle(xqajit.Rope(16, style="gptj"))
+    with pytest.raises(xqajit.InputError, match="handle"):
+        ops.apply_rope(half(1, 1, 16), integers(0), "neox")
+
+
+def test_adapters_load_on_demand():
+    check = "import sys, xqajit; xqajit.integrations; print({'torch', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"

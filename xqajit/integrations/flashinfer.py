@@ -1,0 +1,129 @@
+"""FlashInfer's XQA entry point on our kernel, so that switching is a change of import."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xqajit import decode_attention
+from xqajit.errors import InputError
+from xqajit.ops import checks
+
+Scale = float | Tensor
+
+
+def xqa_batch_decode_with_kv_cache(
+    query: Tensor,
+    kv_cache: Tensor | tuple[Tensor, Tensor],
+    workspace_buffer: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    max_seq_len: int,
+    bmm1_scale: Scale = 1.0,
+    bmm2_scale: Scale = 1.0,
+    window_left: int = -1,
+    out: Tensor | None = None,
+    sinks: Tensor | None = None,
+    kv_layout: str = "NHD",
+    enable_pdl: bool | None = None,
+    q_len_per_req: int | None = 1,
+    o_scale: float | None = 1.0,
+    mask: Tensor | None = None,
+    kv_cache_sf: Tensor | tuple[Tensor, Tensor] | None = None,
+    q_cu_seq_lens: Tensor | None = None,
+) -> Tensor:
+    """softmax(bmm1_scale · q·k) · v · bmm2_scale · o_scale on the stored k and v. An fp8 `out` holds that / o_scale.
+
+    `workspace_buffer`, `max_seq_len` and `enable_pdl` cannot change a result, and our kernel has no use for them.
+    """
+    k_cache, v_cache = _halves(kv_cache)
+    if kv_cache_sf is not None or k_cache.dtype in (torch.uint8, torch.float4_e2m1fn_x2):
+        raise InputError(
+            "an NVFP4 cache (uint8, with kv_cache_sf) is not supported; use float8_e4m3fn, float16 or bfloat16"
+        )
+    if query.ndim != 3:
+        raise InputError(f"query has shape {list(query.shape)}; it must be [tokens, heads, head_size]")
+    count = checks.integer("q_len_per_req", 1 if q_len_per_req is None else q_len_per_req)
+    window = checks.integer("window_left", window_left, -checks.INT_MAX, checks.INT_MAX - 1) + 1
+    o_scale = checks.real("o_scale", 1.0 if o_scale is None else o_scale, positive=True)
+    seq_lens, q_offsets = _signed(seq_lens), None if q_cu_seq_lens is None else _signed(q_cu_seq_lens)
+    if q_offsets is None and count > 1:
+        if len(query) % count:
+            raise InputError(f"query has {len(query)} tokens, which is no multiple of q_len_per_req={count}")
+        query = query.unflatten(0, (-1, count))
+    if out is not None and out.numel() != query.numel():
+        raise InputError(f"out has shape {list(out.shape)}; it must be {list(query.shape)}")
+    draft_mask = None if mask is None or count == 1 else _mask_words(mask, query, count)
+    if draft_mask is not None and window > 0:
+        seq_lens = seq_lens.masked_fill(_looks_ahead(draft_mask, q_offsets), -1)
+
+    options: dict[str, Any] = {"scale": bmm1_scale}
+    v_scale, quantized = _times(bmm2_scale, o_scale), k_cache.dtype.itemsize == 1
+    if out is not None and out.dtype.itemsize == 1:
+        if not quantized:
+            raise InputError(f"out has type {out.dtype}, which needs an 8-bit kv_cache, not {k_cache.dtype}")
+        options["out_scale"] = o_scale
+    if quantized:
+        options["v_scale"] = v_scale
+    if isinstance(bmm1_scale, Tensor) and quantized:
+        options |= {"scale": 1.0, "k_scale": bmm1_scale}
+    elif isinstance(bmm1_scale, Tensor):
+        # Only an 8-bit cache has a scale that the kernel reads. The usual value leaves q as it is.
+        options["scale"] = query.shape[-1] ** -0.5
+        query = (query.float() * (bmm1_scale.reshape(()) / options["scale"])).to(query.dtype)
+
+    result = decode_attention(
+        query,
+        k_cache,
+        v_cache,
+        seq_lens,
+        page_table=block_tables,
+        kv_layout=kv_layout,
+        window=window if window > 0 else None,
+        sinks=None if sinks is None else sinks.reshape(-1),
+        q_offsets=q_offsets,
+        max_q_len=None if q_offsets is None else count,
+        draft_mask=draft_mask,
+        out=None if out is None else out.view(query.shape),
+        **options,
+    )
+    if not quantized and (isinstance(v_scale, Tensor) or v_scale != 1):
+        result.mul_(v_scale)
+    return result if out is None else out
+
+
+def _halves(kv_cache: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    if isinstance(kv_cache, tuple | list) and len(kv_cache) == 2:
+        return kv_cache[0], kv_cache[1]
+    if not isinstance(kv_cache, Tensor) or kv_cache.ndim != 5 or kv_cache.shape[1] not in (1, 2):
+        raise InputError("kv_cache must be a pair of tensors, or one of five axes whose second has size 1 or 2")
+    return kv_cache[:, 0], kv_cache[:, -1]
+
+
+def _signed(counts: Tensor) -> Tensor:
+    return counts.view(torch.int32) if counts.dtype == torch.uint32 else counts
+
+
+def _times(scale: Scale, factor: float) -> Scale:
+    return scale if factor == 1 else scale * factor  # a product of tensors is a launch
+
+
+def _mask_words(mask: Tensor, query: Tensor, count: int) -> Tensor:
+    """FlashInfer's pairs of 16-bit words are our 32-bit ones."""
+    shape = (*query.shape[:-2], -(-count // 32) * 2)
+    if mask.dtype not in (torch.uint16, torch.int16) or mask.numel() != math.prod(shape):
+        raise InputError(f"mask is {mask.dtype} {list(mask.shape)}; it must be torch.uint16 {list(shape)}")
+    return mask.reshape(shape).view(torch.int32)
+
+
+def _looks_ahead(words: Tensor, q_offsets: Tensor | None) -> Tensor:
+    """The requests whose first draft token sees the second.
+
+    We count a window from a token's depth in its tree, and FlashInfer from its index. For such a mask, which is no
+    tree, the two differ. The mask is on the device, so the request gets NaN in place of an error.
+    """
+    if q_offsets is None:
+        return words[:, 0, 0] & 2 != 0
+    first_rows = q_offsets[:-1].clamp(0, len(words) - 1)
+    return (words[first_rows, 0] & 2 != 0) & (q_offsets.diff() > 1)
