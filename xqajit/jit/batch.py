@@ -38,12 +38,12 @@ def build_all(
     """In the order given. Threads are enough, since NVRTC releases the GIL."""
     pool = ThreadPoolExecutor(jobs)
     try:
-        yield from pool.map(lambda kernel: build(supply, *kernel, export), kernels)
+        yield from pool.map(lambda kernel: build(supply, *kernel, export=export), kernels)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def build(supply: Supply, spec: Spec, arch: Arch, export: Bundle | None = None) -> Built:
+def build(supply: Supply, spec: Spec, arch: Arch, *, export: Bundle | None = None) -> Built:
     built, started = Built(spec, arch), time.perf_counter()
     try:
         order = Order.of(spec, arch)

@@ -21,7 +21,8 @@ from xqajit.sweep.workers import Task, run_tasks
 
 def check_all(kernels: Sequence[Built], cache_dir: str | None, jobs: int, timeout: float) -> Iterator[Result]:
     """In the order in which they end."""
-    emulated, timed = [], []
+    emulated: list[Task] = []
+    timed: list[Task] = []
     for built in kernels:
         result = Result(built, _command(built, cache_dir))
         if built.failure:

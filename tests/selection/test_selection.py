@@ -138,3 +138,16 @@ def test_a_model_is_the_same_by_flags_in_a_manifest_and_as_shipped(read, selecte
 def test_a_shipped_manifest_has_attention_cache_writes_rope_and_merging(path):
     ops = {spec.op for spec in xqajit.read_manifest(path)}
     assert ops >= {"decode", "append_kv", "rope", "merge"} or ops >= {"mla", "append_mla", "rope", "merge"}
+
+
+def test_an_onnx_file_gives_the_kernels_of_its_attention(selected, tmp_path):
+    import onnx.parser
+
+    def saved(operator):
+        head = '<ir_version: 10, opset_import: ["" : 23]>'
+        graph = "g (float16[1,4,1,32] q, float16[1,2,9,32] k, float16[1,2,9,32] v) => (float16[1,4,1,32] y)"
+        onnx.save(onnx.parser.parse_model(f"{head} {graph} {{ y = {operator} }}"), tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    assert selected(saved("Attention(q, k, v)")) == [xqajit.SdpaSpec(32, 4, 2, dtype="float16")]
+    assert "no attention" in run("warm", saved("Relu(q)"), "--arch", "sm_80", status=2).output
