@@ -2,7 +2,7 @@
 
     python examples/generate.py --prompt "def fibonacci(n):" --tokens 20
 
-Without a GPU the same kernels run on the emulator, which takes several seconds a token.
+Without a GPU the same kernels run on the emulator, which is far slower.
 """
 
 import argparse

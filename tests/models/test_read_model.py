@@ -148,7 +148,7 @@ def test_rwkv6_needs_no_transformers(monkeypatch):
     assert [(layer.kind, layer.num_q_heads) for layer in xqajit.read_model(config).layers] == [("rwkv6", 8)] * 3
     with pytest.raises(xqajit.SpecError, match="needs a value for head_size"):
         xqajit.read_model(config | {"head_size": None})
-    with pytest.raises(xqajit.SpecError, match=r"xqajit\[hf\]"):
+    with pytest.raises(xqajit.SpecError, match="extra hf"):
         xqajit.read_model({"model_type": "llama"})
 
 

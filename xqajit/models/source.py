@@ -25,7 +25,9 @@ def hf_module(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise SpecError(f"reading a model needs {name} ({error}); run: pip install 'xqajit[hf]'") from error
+        raise SpecError(
+            f"reading a model needs {name} ({error}); install the extra hf, as in pip install '.[hf]'"
+        ) from error
 
 
 def load(source: Any) -> dict[str, Any]:
