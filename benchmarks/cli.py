@@ -74,10 +74,12 @@ def _machine_name(rows: list[Row]) -> str:
 
 @main.command()
 @selection("results/bench.json")
-def run(names: tuple[str, ...], small: bool, output: Path, timeout: float) -> None:
+@click.option("--peers-last", is_flag=True, help="So that their compiles cost none of our results under a time limit.")
+def run(names: tuple[str, ...], small: bool, output: Path, timeout: float, peers_last: bool) -> None:
     """Checks and times xqajit, its peers and a device copy. The plot goes beside the JSON file."""
     workloads, machine = _select(names, small)
     jobs = [job for workload in workloads for job in jobs_for(workload, machine)]
+    jobs.sort(key=lambda job: peers_last and job.role == "peer")
     rows = _collect(measure_all(jobs, timeout), len(jobs), output)
     if find_spec("matplotlib"):
         tables.plot(rows, _machine_name(rows), output.with_suffix(".png"))

@@ -24,6 +24,7 @@ from benchmarks.results import save
 
 ROOT = Path(__file__).resolve().parent.parent
 _LOG_CHARACTERS = 60000
+_LACKING_PACKAGE = re.compile(r"(?:No module named|cannot import name '\w+' from) '(?!xqajit|tests|benchmarks)(\S+)'")
 _SANITIZER = "compute-sanitizer"
 _DESCRIBE_MACHINE = """
 import sys, xqajit
@@ -50,16 +51,19 @@ class Stage:
 def stages(folder: Path, tests: list[str], bench: list[str]) -> list[Stage]:
     python, results = sys.executable, folder / "bench.json"
     workers = ["-n", str(min(8, len(os.sched_getaffinity(0)) // 2))] if find_spec("xdist") else []
+    if workers and find_spec("pytest_timeout"):  # a kernel that hangs then costs one worker, which is replaced
+        workers += ["--timeout=60", "--timeout-method=thread"]
     pytest = [python, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
     sanitizer = shutil.which(_SANITIZER) or shutil.which(_SANITIZER, path="/usr/local/cuda/bin") or _SANITIZER
     # Libraries probe the driver with calls that may fail, and those are no errors of ours.
     watched = ["--error-exitcode=9", "--report-api-errors=no", python, "-m", "benchmarks.edge_cases"]
+    benchmark = [python, "-m", "benchmarks", "run", "--peers-last", "--timeout=60"]
     return [
         Stage("machine", 2, [python, "-c", _DESCRIBE_MACHINE]),
         Stage("tests", 8, [*pytest, *workers, "-m", "on_gpu and not slow", *tests]),
         Stage("memcheck", 2, [sanitizer, "--tool=memcheck", *watched]),
         Stage("racecheck", 2, [sanitizer, "--tool=racecheck", *watched]),
-        Stage("bench", 9, [python, "-m", "benchmarks", "run", "--timeout=70", f"--output={results}", *bench], results),
+        Stage("bench", 9, [*benchmark, f"--output={results}", *bench], results),
     ]
 
 
@@ -96,7 +100,7 @@ def summarise_tests(log: str, status: str) -> dict[str, Any]:
     counts, failed = Counter(outcome for outcome, _ in outcomes), [n for o, n in outcomes if o in ("FAILED", "ERROR")]
     lacking = {}
     for path, section in re.findall(r"ERROR collecting (\S+)(.*?)(?=^_+ |^=+ |\Z)", details, re.DOTALL | re.MULTILINE):
-        if package := re.search(r"ModuleNotFoundError: No module named '(?!xqajit|tests|benchmarks)(\S+)'", section):
+        if package := _LACKING_PACKAGE.search(section):
             lacking[path] = package[1]
         else:
             failed.append(path)

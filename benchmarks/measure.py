@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import torch
 
 import xqajit
 from benchmarks.isolation import Crash, describe, isolated
 from benchmarks.machines import Emulated, Gpu
+from benchmarks.tables import Row
 from benchmarks.workloads.base import OURS, Inputs, Refused, Run, Workload
 from xqajit.jit.spec import Spec
 from xqajit.ops.cases import TOLERANCE
 
 COPY = "copy"
 _PEER_TOLERANCE = 0.1  # some peers compute in fp8
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def jobs_for(workload: Workload, machine: type[Gpu | Emulated]) -> list[Job]:
 def measure_all(jobs: Sequence[Job], seconds_each: float) -> Iterator[Row]:
     for job, result in zip(jobs, isolated(measure, jobs, seconds_each), strict=True):
         workload = job.workload
-        row = {"case": workload.name, "contender": job.contender, "role": job.role}
+        row: Row = {"case": workload.name, "contender": job.contender, "role": job.role}
         row |= {"status": "failed", "note": result.reason} if isinstance(result, Crash) else result
         if "seconds" in row:
             row["bytes_per_second"] = workload.bytes_moved / row["seconds"]
@@ -48,8 +47,9 @@ def measure_all(jobs: Sequence[Job], seconds_each: float) -> Iterator[Row]:
 
 
 def measure(job: Job) -> Row:
-    machine = _start(job.machine)
-    sets, prepare, row = _input_sets(job.workload, machine), _preparer(job, machine.engine), {"on": machine.name}
+    machine = _start(job.machine)  # type: ignore[arg-type]  # a class is hashable
+    sets, prepare = _input_sets(job.workload, machine), _preparer(job, machine.engine)
+    row: Row = {"on": machine.name}
     try:
         first = prepare(sets[0])
         out = first()
@@ -69,7 +69,7 @@ def measure(job: Job) -> Row:
 
 
 @cache
-def _start(kind: type[Gpu | Emulated]) -> Gpu | Emulated:
+def _start(kind: Callable[[], Gpu | Emulated]) -> Gpu | Emulated:
     return kind()
 
 

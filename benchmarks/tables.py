@@ -1,8 +1,6 @@
 """Results as Markdown and as a plot."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,17 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 
+def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    cases: dict[str, list[Row]] = {}
+    for row in rows:
+        cases.setdefault(row["case"], []).append(row)
+    return cases
+
+
 def with_ratios(rows: Sequence[Row]) -> list[Row]:
     """Adds each row's speed over that of the best peer and of the copy. Above 1 is faster."""
     rated = []
-    for _, group in groupby(rows, itemgetter("case")):
-        case = list(group)
+    for case in by_case(rows).values():
         for row in case:
             ratios = {}
             for key, role in (("over_best_peer", "peer"), ("over_copy", "copy")):
@@ -50,15 +54,18 @@ def results_table(rows: Sequence[Row]) -> str:
             "" if row["status"] == "ok" else f"{row['status']}: {row['note'][:90]}",
         ]
         for row in rows
+        if row["status"] != "missing"
     ]
-    return markdown(["Case", "Contender", *columns, "Note"], lines)
+    missing = {row["contender"]: row["note"] for row in rows if row["status"] == "missing"}
+    notes = "".join(f"\n- {name} is missing: {note}" for name, note in missing.items())
+    return f"{markdown(['Case', 'Contender', *columns, 'Note'], lines)}\n{notes}".rstrip()
 
 
 def plot(rows: Sequence[Row], title: str, path: Path) -> None:
     """A panel for each case, with a bar for each contender's time."""
     from matplotlib.figure import Figure
 
-    cases = [(name, list(group)) for name, group in groupby(rows, itemgetter("case"))]
+    cases = by_case(rows).items()
     across = min(len(cases), 4)
     down = -(-len(cases) // across)
     figure = Figure(figsize=(4.2 * across, 0.6 + 1.9 * down), layout="constrained")

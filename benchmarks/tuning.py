@@ -2,12 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import product
 from operator import itemgetter
 from typing import Any
 
 import xqajit
-from benchmarks.tables import Row, markdown
+from benchmarks.tables import Row, by_case, markdown
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
 from xqajit.jit.spec import Spec
@@ -50,9 +50,8 @@ def compile_all(specs: list[Spec], arch: Arch) -> None:
 
 def best_table(rows: list[Row]) -> str:
     lines = []
-    for name, group in groupby(rows, itemgetter("case")):
-        default, *_ = tried = list(group)
-        timed = [row for row in tried if "seconds" in row]
+    for name, tried in by_case(rows).items():
+        default, timed = tried[0], [row for row in tried if "seconds" in row]
         counts = [len(tried), len(tried) - len(timed)]
         if not timed:
             lines.append([name, *counts, *[""] * (len(CHOICES) + 2)])

@@ -83,7 +83,7 @@ class Attention(Paged):
 
     def _dense(self, backend: Any, inputs: Inputs) -> Run:
         if len(set(self.lengths)) > 1 or self.kv_dtype.itemsize == 1 or self.window or self.sinks:
-            raise Refused("it needs equal lengths, a 16-bit cache, no window and no sinks")
+            raise Refused("it has no ragged lengths, fp8, window or sinks")
         sequences = [self._sequence(inputs, sequence) for sequence in range(len(self.lengths))]
         q, k, v = (torch.stack([part.transpose(0, 1) for part in parts]) for parts in zip(*sequences, strict=True))
         run = torch_sdpa.causal(backend, q, k, v)

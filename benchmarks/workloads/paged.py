@@ -18,7 +18,8 @@ class Paged(Workload):
     table_tokens: int = 0  # where the table is wider than the longest sequence
 
     def small(self) -> Self:
-        lengths = tuple(min(length, _SMALL_LENGTH) for length in self.lengths[-_SMALL_BATCH:])
+        longest = _SMALL_QUERIES if self.queries > _SMALL_QUERIES else _SMALL_LENGTH  # a prefill stays whole
+        lengths = tuple(min(length, longest) for length in self.lengths[-_SMALL_BATCH:])
         return replace(self, lengths=lengths, queries=min(self.queries, _SMALL_QUERIES))
 
     @property

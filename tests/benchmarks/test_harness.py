@@ -4,6 +4,9 @@ import json
 import os
 import time
 from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import pytest
 import torch
@@ -12,9 +15,10 @@ from click.testing import CliRunner
 from benchmarks import cli, tables, tuning
 from benchmarks.cases import CASES
 from benchmarks.isolation import Crash, isolated
-from benchmarks.machines import Emulated
+from benchmarks.machines import Emulated, Gpu
 from benchmarks.measure import Job, measure
 from benchmarks.peers import flashinfer
+from benchmarks.workloads import attention, dense, mla, rwkv, streaming
 from benchmarks.workloads.streaming import Rotation
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
@@ -43,6 +47,38 @@ def test_every_case_is_right_when_small(tmp_path):
     saved, _ = command(tmp_path, "run", "--small")
     assert {row["case"] for row in saved["rows"] if row["contender"] == "xqajit" and row["error"] < 1e-2} == set(CASES)
     assert not [row for row in saved["rows"] if row["status"] in ("wrong", "failed")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_every_case_reaches_its_launch_at_full_size_on_an_h100(emulated, monkeypatch, name):
+    """The large arrays are never touched, so they take no memory."""
+    engine, grids = emulated("sm_90a", sm_count=132), []
+    for module in (attention, dense, mla, rwkv, streaming):
+        monkeypatch.setattr(module, "normal", lambda *shape, dtype=torch.bfloat16: torch.empty(shape, dtype=dtype))
+        monkeypatch.setattr(module, "unwritten", untouched_like, raising=False)
+    monkeypatch.setattr(engine.emulator, "launch", lambda ptx, grid, **record: grids.append(grid))
+    CASES[name].ours(CASES[name].inputs(), engine)()
+    assert len(grids) == 1
+
+
+def untouched_like(like, last_axis=None):
+    return like.new_empty((*like.shape[:-1], last_axis or like.shape[-1]))
+
+
+def test_a_gpus_time_is_for_one_launch_and_the_inputs_take_turns_beyond_l2(monkeypatch):
+    """With torch.cuda's classes as mocks of their real signatures; each replay takes 6 ms."""
+    for name in ("CUDAGraph", "graph", "Event", "synchronize", "current_device", "get_device_properties"):
+        monkeypatch.setattr(torch.cuda, name, create_autospec(getattr(torch.cuda, name)))
+    torch.cuda.get_device_properties.return_value = SimpleNamespace(name="H100", L2_cache_size=50 << 20)
+    torch.cuda.Event.return_value.elapsed_time.return_value = 6.0
+    captured, calls = [], []
+    torch.cuda.graph.return_value.__enter__.side_effect = calls.clear
+    torch.cuda.graph.return_value.__exit__.side_effect = lambda *error: captured.extend(calls)
+    gpu = Gpu()
+    assert [gpu.copies(size) for size in (1 << 31, 70 << 20, 1)] == [1, 3, 32]
+    timing = gpu.time([partial(calls.append, index) for index in range(3)])
+    assert captured == [0, 1, 2] * 4 and timing["seconds"] == pytest.approx(0.006 / 12) and timing["spread"] == 0
 
 
 @pytest.mark.slow

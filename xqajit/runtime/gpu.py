@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,10 @@ class GpuLauncher:
         self._runtime = self._cupy.cuda.runtime
         self._ordinal, self._device = ordinal, self._cupy.cuda.Device(ordinal)
         try:
-            self.arch = f"sm_{self._device.compute_capability}"
-            self.sm_count: int = self._device.attributes["MultiProcessorCount"]
+            # CuPy's own copy of the runtime starts here, perhaps while another library captures a graph.
+            with self._device, driver.relaxed_capture():
+                self.arch = f"sm_{self._device.compute_capability}"
+                self.sm_count: int = self._device.attributes["MultiProcessorCount"]
         except RuntimeError as error:
             raise DeviceError(f"GPU {ordinal} cannot be used: {error}. {_ADVICE}") from error
         self._workspaces = Workspaces(ordinal)
@@ -60,26 +62,22 @@ class GpuLauncher:
         return self._workspaces.in_queue(need, stream, queue, kept)
 
     def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
-        program, grid = step.program, step.grid
-        function, opaque = self._functions.get(program.key) or self._load(program)
+        function, opaque = self._functions.get(step.program.key) or self._load(step.program)
         arguments = [np.frombuffer(step.params(addresses), opaque)]
         for slot, tensor_map in step.tensor_maps:
             arguments.append(self._tensor_map(tensor_map, addresses[slot]))
-        block, shared_bytes, handle = (program.threads, 1, 1), program.dynamic_shared_bytes, StreamHandle(stream)
-        current_device, ordinal = self._runtime.getDevice, self._ordinal
+        return partial(self._launch, function, step, arguments, StreamHandle(stream))
 
-        def launch() -> None:
-            try:
-                if current_device() == ordinal:
-                    function(grid, block, arguments, shared_bytes, handle)
-                else:
-                    with self._device:
-                        function(grid, block, arguments, shared_bytes, handle)
-            except RuntimeError as error:
-                place = f"GPU {ordinal}, stream {stream:#x}"
-                raise DeviceError(f"launching {program.entry} on {place} failed: {error}") from error
-
-        return launch
+    def _launch(self, function: Any, step: Step, arguments: list[np.ndarray], stream: StreamHandle) -> None:
+        if self._runtime.getDevice() != self._ordinal:
+            with self._device:
+                return self._launch(function, step, arguments, stream)
+        program = step.program
+        try:
+            function(step.grid, (program.threads, 1, 1), arguments, program.dynamic_shared_bytes, stream)
+        except RuntimeError as error:
+            place = f"GPU {self._ordinal}, stream {stream.ptr:#x}"
+            raise DeviceError(f"launching {program.entry} on {place} failed: {error}") from error
 
     def _encode(self, tensor_map: TensorMap, address: int) -> np.ndarray:
         with self._device:

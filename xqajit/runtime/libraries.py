@@ -130,7 +130,8 @@ class Torch(Library):
     def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
         torch = self._torch
         place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
-        empty = partial(torch.empty, shape, dtype=getattr(torch, dtype.replace("e4m3", "e4m3fn")), device=place)
+        sizes = shape or [()]  # torch parses them faster one by one
+        empty = partial(torch.empty, *sizes, dtype=getattr(torch, dtype.replace("e4m3", "e4m3fn")), device=place)
         current = self.current_stream(device)
 
         def allocate(stream: int) -> Any:

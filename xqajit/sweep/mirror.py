@@ -27,7 +27,7 @@ class _Region:
 
     def __init__(self, views: list[View], start: int, end: int) -> None:
         self.views, self._start, self._lead = views, start, _MARGIN + start % _MARGIN
-        self._host = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start), np.uint8)
+        self._host = np.frombuffer(memoryview((ctypes.c_uint8 * (end - start)).from_address(start)), np.uint8)
         self._sent = np.full(self._lead + end - start + _MARGIN, _POISON, np.uint8)
         if views[0].slot != SCRATCH:
             self._sent[self._lead : -_MARGIN] = self._host

@@ -1,10 +1,11 @@
 /* The driver of a machine with two sm_90 GPUs. cuda.bindings finds every function through `look_up`. */
 #include <stdlib.h>
+#include <string.h>
 
 void *(*look_up)(const char *name);
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, void *status) {
-  *function = look_up ? look_up(name) : NULL;
+  *function = !strcmp(name, "cuGetProcAddress") ? (void *)cuGetProcAddress_v2 : look_up(name);
   return 0;
 }
 

@@ -31,7 +31,7 @@ def streams(monkeypatch):
     """torch's stack of current streams, and the stream that each allocation was made on."""
     current, allocated_on = [0], []
 
-    def empty(shape, dtype, device):
+    def empty(*shape, dtype, device):
         assert device == CudaTensor.device
         allocated_on.append(current[-1])
         with cupy.cuda.Stream.null:
