@@ -1,5 +1,6 @@
 {% from "common/indices.cuh" import index_at %}
 {% from "common/scale.cuh" import scale %}
+{% set stores_may_collide = true %}{# some runtimes send all padding to one slot #}
 {% include "common/base.cuh" %}
 
 {% include "common/numbers.cuh" %}

@@ -1,4 +1,5 @@
-{# Needs numbers.cuh. #}
+{# Needs numbers.cuh. With `stores_may_collide`, two threads may store to one address, and either wins. #}
+{% set st = "st.global" ~ ".relaxed.gpu" * (stores_may_collide is defined) %}
 template <int BYTES> struct Access;
 template <> struct Access<1> { using Type = u8; };
 template <> struct Access<2> { using Type = u16; };
@@ -20,15 +21,18 @@ template <class T, int N> struct Run {
     else if constexpr (BYTES == 8) words[0] = whole.x, words[1] = whole.y;
     else words[0] = whole;
   }
+  // Left to itself, the compiler splits some wide stores into four.
   INLINE void store(T* to) const {
-    // Left to itself, the compiler splits some wide stores into four.
-    const u64 address = __cvta_generic_to_global(to);
+    const u64 at = __cvta_generic_to_global(to);
     if constexpr (BYTES == 16)
-      asm volatile("st.global.v4.u32 [%0], { %1, %2, %3, %4 };"
-                   :: "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+      asm volatile("{{ st }}.v4.u32 [%0], { %1, %2, %3, %4 };"
+                   :: "l"(at), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
     else if constexpr (BYTES == 8)
-      asm volatile("st.global.v2.u32 [%0], { %1, %2 };" :: "l"(address), "r"(words[0]), "r"(words[1]) : "memory");
-    else *(Whole*)to = words[0];
+      asm volatile("{{ st }}.v2.u32 [%0], { %1, %2 };" :: "l"(at), "r"(words[0]), "r"(words[1]) : "memory");
+    {% for bytes in 4, 2, 1 %}
+    else if constexpr (BYTES == {{ bytes }})
+      asm volatile("{{ st }}.u{{ 8 * bytes }} [%0], %1;" :: "l"(at), "r"(words[0]) : "memory");
+    {% endfor %}
   }
 
   // One access if `wide`, which promises alignment and a whole run. Otherwise the first `count`, one by one.
@@ -43,7 +47,7 @@ template <class T, int N> struct Run {
     if (wide) return store(to);
     #pragma unroll
     for (int i = 0; i < N; ++i)
-      if (i < count) ((Element*)to)[i] = words[i / PER_WORD] >> i % PER_WORD * BITS;
+      if (i < count) Run<T, 1>{ {words[i / PER_WORD] >> i % PER_WORD * BITS} }.store(to + i);
   }
 
   INLINE void unpack(float (&x)[N]) const {

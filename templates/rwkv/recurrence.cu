@@ -9,6 +9,8 @@
 using T = {{ dtype | cuda }};
 {{ params }}
 
+{% include "rwkv/sequences.cuh" %}
+
 // A block takes one head of one sequence, a chunk of tokens at a time, and its threads play two parts.
 // In the recurrence each owns KEYS rows and four columns of the state, which never leave its registers.
 // Around it each carries four elements of one token: inputs to shared memory, and the output from there.
@@ -47,7 +49,6 @@ struct Precise {
   {% endif %}
 };
 
-// The rows of a sequence, or of the padding around them all.
 struct Rows {
   i64 batch, begin, end;
   INLINE i64 offset(const i64 (&strides)[3], i64 token, int head, int quad) const {
@@ -55,12 +56,12 @@ struct Rows {
   }
 };
 
-INLINE void fill(const Params& p, const Rows& rows, int head, float value) {
-  const float y[4] = {value, value, value, value};
-  const i64 begin = min(max(rows.begin, 0ll), p.tokens), end = min(rows.end, p.tokens);
+template <class Value> INLINE void fill(const Params& p, const Rows& rows, int head, Value value_of) {
   #pragma unroll 1
-  for (i64 token = begin + threadIdx.x / QUADS; token < end; token += CHUNK)
+  for (i64 token = rows.begin + threadIdx.x / QUADS; token < rows.end; token += CHUNK) {
+    const float value = value_of(token), y[4] = {value, value, value, value};
     store_floats(y, p.y + rows.offset(p.y_strides, token, head, threadIdx.x % QUADS), true);
+  }
 }
 
 // Neighbouring lanes hold neighbouring columns, and read the same keys from shared memory.
@@ -181,20 +182,20 @@ template <bool WIDE> INLINE void recur(const Params& p, const Rows& rows, int he
   for (int i = 0; i < KEYS; ++i) store_floats(state[i], memory + key_of(i) * p.state_strides[2], WIDE);
 }
 
-extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__({{ threads }}, {{ blocks_per_sm }})
+{{ entry }}(const __grid_constant__ Params p) {
   const int sequence = blockIdx.x / p.heads, head = blockIdx.x % p.heads;
   Rows rows{sequence, 0, p.tokens};
   if (p.offsets) {
-    rows.begin = {{ index_at("offsets", "sequence") }};
-    if (sequence == p.sequences) {  // an extra one, which clears the padding
-      fill(p, {0, 0, {{ index_at("offsets", "0") }}}, head, 0.f);
-      return fill(p, {0, rows.begin, p.tokens}, head, 0.f);
-    }
-    rows.end = {{ index_at("offsets", "sequence + 1") }};
+    // Each block also fills the unclaimed rows before its own. An extra sequence takes those at the end.
+    const Span span = sequence < p.sequences ? span_of(p, sequence) : Span{p.tokens, p.tokens};
+    const int free = first_free_row(p, sequence);
+    rows = {0, span.begin < free ? span.end : span.begin, span.end};
+    fill(p, {0, free, rows.begin}, head, [&](i64 row) { return filler(p, row); });
   }
+  if (rows.begin == rows.end) return;
   const u64 slot = p.state_slots ? {{ index_at("state_slots", "sequence") }} : sequence;
-  if (rows.begin >= rows.end) return;
-  if (rows.begin < 0 || rows.end > p.tokens || slot >= p.pool) return fill(p, rows, head, NOT_A_NUMBER);
+  if (slot >= p.pool) return fill(p, rows, head, [](i64) { return NOT_A_NUMBER; });
   float* memory = p.state + slot * p.state_strides[0];
   if (p.wide) recur<true>(p, rows, head, memory);
   else recur<false>(p, rows, head, memory);

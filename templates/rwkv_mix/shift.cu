@@ -1,6 +1,8 @@
 {% from "common/indices.cuh" import index_at %}
 {% include "rwkv_mix/prelude.cuh" %}
 
+{% include "rwkv/sequences.cuh" %}
+
 constexpr int MIXES = {{ mixes }};
 
 struct Place {
@@ -8,23 +10,20 @@ struct Place {
   i64 batch, token, begin, end;
 };
 
-// The whole warp calls this. It looks at every sequence, so that one with bad offsets cannot hide another.
+// Whole warps call this. It looks at every sequence, so that one with bad offsets cannot hide another.
 INLINE Place find(const Params& p, u32 row) {
   if (!p.offsets) {
     const int sequence = row / (u32)p.tokens;
     return {sequence, sequence, row % (u32)p.tokens, 0, p.tokens};
   }
-  int found = -1;
-  for (int sequence = threadIdx.x % 32; sequence < p.sequences; sequence += 32) {
-    const i64 begin = {{ index_at("offsets", "sequence") }};
-    const i64 end = {{ index_at("offsets", "sequence + 1") }};
-    if (0 <= begin && begin <= row && row < end && end <= p.tokens) found = sequence;
-  }
-  #pragma unroll
-  for (int distance = 16; distance; distance /= 2) found = max(found, __shfl_xor_sync(ALL_LANES, found, distance));
-  const i64 begin = {{ index_at("offsets", "max(found, 0)") }};
-  const i64 end = {{ index_at("offsets", "(found < 0 ? p.sequences : found + 1)") }};
-  return {found, 0, row, begin, end};
+  int first = p.sequences;
+  for (int sequence = threadIdx.x % 32; sequence < p.sequences; sequence += 32)
+    if (span_of(p, sequence).end > row) first = min(first, sequence);
+  first = -warp_max(-first);
+  if (first == p.sequences) return {-1};
+  const Span span = span_of(p, first);
+  const bool runs = first_free_row(p, first) <= span.begin && span.begin <= row;
+  return {runs ? first : -1, 0, row, span.begin, span.end};
 }
 
 template <bool WIDE> INLINE void mix(const Params& p, const Place& place, u32 row, int column) {
@@ -33,9 +32,9 @@ template <bool WIDE> INLINE void mix(const Params& p, const Place& place, u32 ro
   u64 slot = place.sequence;
   if (p.state_slots && place.sequence >= 0) slot = {{ index_at("state_slots", "place.sequence") }};
   if (slot >= p.pool) {
-    const bool is_padding = place.token < place.begin || place.token >= place.end;
+    const float value = place.sequence < 0 ? filler(p, row) : NOT_A_NUMBER;
     Values y;
-    EACH(i) y[i] = is_padding ? 0.f : NOT_A_NUMBER;
+    EACH(i) y[i] = value;
     #pragma unroll 1
     for (int m = 0; m < p.mixes; ++m) store_floats(y, out + m * p.out_stride, WIDE, count);
     return;

@@ -22,5 +22,8 @@ def plan(spec: RwkvSpec, arch: Arch) -> Plan:
     )
     shared_bytes = _CHUNK * (16 * size + 16 * threads + size * wkv6)
     context = spec.fields() | {"types": {spec.dtype}, "shared_bytes": shared_bytes, "unroll": 4 if size <= 64 else 2}
-    choices = {"chunk_tokens": _CHUNK, "state_registers": size * size // threads}
+    # Without a stated occupancy, ptxas spills a few registers to reach a higher one.
+    blocks_per_sm = 384 // threads if size <= 64 else 1
+    choices = {"chunk_tokens": _CHUNK, "state_registers": size * size // threads, "blocks_per_sm": blocks_per_sm}
+    context |= choices
     return Plan("rwkv/recurrence.cu", f"xqajit_{spec.kind}", params, threads, context, shared_bytes, choices)

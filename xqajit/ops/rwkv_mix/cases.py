@@ -28,7 +28,7 @@ def gate_cases(spec: RwkvGateSpec) -> Iterator[Case]:
 
 def _shift_case(name: str, dtype: str, mixes: int, size: int, aligned: bool) -> Case:
     """Sequences of 3, 0 and 1 tokens, one whose slot is outside the pool, and a row of padding."""
-    rng, offsets, slots = np.random.default_rng(0), np.int32([0, 3, 3, 4, 5]), np.int64([2, 1, 0, 3])
+    rng, offsets, slots = np.random.default_rng(0), np.array([0, 3, 3, 4, 5], np.int32), np.array([2, 1, 0, 3])
     shapes = (6, size), (3, size), (mixes, size), (mixes, 6, size)
     x, state, lerps, extra = (normal(rng, shape, dtype, aligned=aligned) for shape in shapes)
     x[5] = extra[:, 5] = np.nan

@@ -1,8 +1,10 @@
 """The element-wise steps in float64."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "squared_relu": lambda x: np.maximum(x, 0) ** 2,
     "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,

@@ -88,4 +88,4 @@ def _checked_tokens(x: Any, shift_state: Any, offsets: Any, state_slots: Any) ->
 def _load(call: Call, x: View, own: Sequence[Spec]) -> None:
     """A kernel that is missing must not stop the block half way either."""
     for spec in RwkvShiftSpec(x.dtype), RwkvGateSpec(x.dtype), *own:
-        call._program(spec, call.arch)
+        call.program(spec)

@@ -1,0 +1,65 @@
+"""The kernels that a graph needs, for `xqajit warm model.onnx`."""
+
+import os
+from typing import Any
+
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from xqajit.errors import SpecError
+from xqajit.integrations.onnx.facts import dims
+from xqajit.integrations.onnx.fusion import fuse_in_place
+from xqajit.integrations.onnx.options import head_count, sdpa_options
+from xqajit.integrations.onnx.pattern import TYPES
+from xqajit.jit.spec import Spec
+from xqajit.ops.sdpa import SdpaSpec
+
+
+def specs(path: str | os.PathLike[str]) -> list[Spec]:
+    """What `OPS` launches for the model once it is fused. Weights in external files are not read."""
+    try:
+        model = ir.load(path, format="protobuf")
+    except OSError as error:
+        raise SpecError(f"{path} cannot be read: {error.strerror}") from None
+    except DecodeError:
+        raise SpecError(f"{path} is not an ONNX model") from None
+    fuse_in_place(model)
+    nodes = [node for node in model.graph.all_nodes() if (node.domain, node.op_type) == ("", "Attention")]
+    return list(dict.fromkeys(spec for node in nodes for spec in _of_node(node)))
+
+
+def _of_node(node: ir.Node) -> list[SdpaSpec]:
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    q, k, v, mask, _, _, key_counts = (*node.inputs, *[None] * 7)[:7]
+    wants_scores = any(value.name for value in node.outputs[3:])
+    sdpa_options(attributes, has_key_counts=key_counts is not None, wants_scores=wants_scores)
+    (q_heads, size), (kv_heads, _) = _heads(q, attributes, "q_num_heads"), _heads(k, attributes, "kv_num_heads")
+    kinds = {ir.DataType.BOOL: "boolean", ir.DataType.FLOAT: "added_float32", _type(q, TYPES): "added"}
+    tokens = (dims(q) or ())[-2]
+    spec = SdpaSpec(
+        size,
+        q_heads,
+        kv_heads,
+        _heads(v, attributes, "kv_num_heads")[1],
+        TYPES[_type(q, TYPES)],
+        "none" if mask is None else kinds[_type(mask, kinds)],
+        max_q_len=max(1, tokens) if isinstance(tokens, int) else 1,
+    )
+    return [spec] if isinstance(tokens, int) else spec.row_tile_variants()
+
+
+def _heads(value: Any, attributes: dict[str, Any], name: str) -> tuple[int, int]:
+    """Their number and their size."""
+    match dims(value):
+        case (_, int(heads), _, int(size)):
+            return heads, size
+        case (_, _, int(width)):
+            return (heads := head_count(attributes, name, width)), width // heads
+    raise SpecError(f"Attention's input {value.name!r} has shape {value.shape}; its heads need a fixed number and size")
+
+
+def _type(value: Any, allowed: dict[ir.DataType, str]) -> ir.DataType:
+    if value.dtype not in allowed:
+        names = " or ".join(dtype.name for dtype in allowed)
+        raise SpecError(f"Attention's input {value.name!r} has type {value.dtype}; xqajit needs {names}")
+    return value.dtype
