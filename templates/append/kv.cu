@@ -18,7 +18,7 @@ using Stored = {{ kv_dtype | cuda }};
 {% include "common/head_groups.cuh" %}
 
 // A token's groups of key heads come first, then those of its value heads.
-extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__({{ threads }}, 4) {{ entry }}(const __grid_constant__ Params p) {
   const Group group = this_group(p);
   const bool is_k = group.index < p.groups_per_token / 2;
   const int head = GROUP * (group.index - (is_k ? 0 : p.groups_per_token / 2));

@@ -69,7 +69,7 @@ template <bool WIDE> INLINE void mix(const Params& p, const Place& place, u32 ro
   if (is_first && p.update) last.store(state, WIDE, count);
 }
 
-extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__({{ threads }}, 4) {{ entry }}(const __grid_constant__ Params p) {
   const Place place = find(p, blockIdx.x);
   const int column = (blockIdx.y * THREADS + threadIdx.x) * WIDTH;
   if (column >= p.size) return;

@@ -86,8 +86,9 @@ def test_a_key_whose_two_reshapes_were_joined(v, is_grouped):
     assert (op_types(fused) == ["Attention"]) == is_grouped
 
 
-def test_a_float32_softmax_in_a_16_bit_model():
-    tail = "w = Cast<to=1>(s) p = Softmax(w) n = Cast<to=10>(p) y = MatMul(n, v)"
+@pytest.mark.parametrize("softmax", ["w = Cast<to=1>(s) p = Softmax(w)", "w = Softmax(s) p = Cast<to=1>(w)"])
+def test_a_float32_softmax_in_a_16_bit_model(softmax):
+    tail = f"{softmax} n = Cast<to=10>(p) y = MatMul(n, v)"
     model = graph(f"{PLAIN} {tail}", "float16[?,?,?,?] y", dtype="float16")
     assert op_types(check_fused(model, 1e-2)) == ["Attention"]
 

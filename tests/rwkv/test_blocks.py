@@ -126,6 +126,10 @@ def test_device_arrays_on_a_side_stream(gpu_engine, library):
     library, weights, (x, shift_state, wkv_state) = library(), time_weights(), inputs((1, 9), 1)
     want, _ = time_mix(x[0], weights, shift_state[0], wkv_state[0])
     uploaded, (x, *states) = converted(weights, library.upload), map(library.upload, (x, shift_state, wkv_state))
+    try:
+        x[0] @ uploaded.key.T
+    except (ImportError, RuntimeError) as error:
+        pytest.skip(f"this library cannot multiply matrices here: {error}")
     stream = library.stream()
     with libraries.settled(library):
         y = rwkv6_time_mix(x, uploaded, *states, stream=stream, engine=gpu_engine)

@@ -33,7 +33,7 @@ def _attention(op: Any, q: Any, k: Any, v: Any, mask: Any, filler: Any) -> Any:
     masked = pattern.OrValue([op.Add(scores, mask), op.Add(mask, scores), scores])
     # transformers takes a 16-bit model's softmax in float32, as Attention does.
     softmax = op.Softmax(pattern.OrValue([op.Cast(masked), masked]), _outputs=["softmax"])
-    weights = pattern.OrValue([op.Cast(softmax), softmax])
+    weights = pattern.OrValue([op.Cast(softmax), op.Cast(op.Cast(softmax, to=ir.DataType.FLOAT.value)), softmax])
     # torch clears the NaNs of a row that sees nothing, as Attention does.
     return op.MatMul(pattern.OrValue([op.Where(op.IsNaN(weights), filler, weights), weights]), v)
 
