@@ -17,6 +17,10 @@ TORCH := $(TORCH_$(CUDA))
 
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile
 
+# FlashInfer runs ninja, which is in the venv.
+BENCHMARK := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks
+
+.DELETE_ON_ERROR:
 .PHONY: demo test test-slow test-cuda12 lint gpu-check bench
 
 demo: $(VENV)/demo$(CUDA).ready
@@ -40,10 +44,10 @@ lint: $(VENV)/test$(CUDA).ready
 	$(BIN)/mypy
 
 gpu-check: $(VENV)/test$(CUDA).ready
-	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+	$(BENCHMARK).gpu_check $(ARGS)
 
 bench: $(VENV)/bench$(CUDA).ready
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BENCHMARK) $(ARGS)
 
 $(BIN)/python $(VENV)-cuda12/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
