@@ -26,18 +26,19 @@ INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Ro
   return total;
 }
 
-INLINE void stage_band(Staging& staging, Output& output, const float (&factor)[OWN_ROWS], int band) {
+// The band comes as a bit: from an equality the compiler would index the accumulators, and move them to local memory.
+INLINE void stage_band(Staging& staging, Output& output, const float (&factor)[OWN_ROWS], u32 band_bit) {
   for_own_rows([&](int row) {
     float* to = staging[token_warp()][own_row(row)] + column_warp() * BAND;
     const auto x = [&](int i) { return output.at(row, i) * factor[row]; };
 #pragma unroll
 {% if a.quantized %}
     for (int n = 0; n < WARP_COLUMNS / 16; ++n)  // widening parted the even columns from the odd ones
-      if (n * 16 / BAND == band)
+      if (band_bit & 1 << n * 16 / BAND)
         reinterpret_cast<float4*>(to + n * 16 % BAND)[lane() % 4] = {x(4 * n), x(4 * n + 2), x(4 * n + 1), x(4 * n + 3)};
 {% else %}
     for (int n = 0; n < WARP_COLUMNS / 8; ++n)
-      if (n * 8 / BAND == band) reinterpret_cast<float2*>(to + n * 8 % BAND)[lane() % 4] = {x(2 * n), x(2 * n + 1)};
+      if (band_bit & 1 << n * 8 / BAND) reinterpret_cast<float2*>(to + n * 8 % BAND)[lane() % 4] = {x(2 * n), x(2 * n + 1)};
 {% endif %}
   });
 }
@@ -78,11 +79,14 @@ INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const R
   });
   Staging& staging = *reinterpret_cast<Staging*>(memory);
 #pragma unroll 1
-  for (int band = 0; band * BAND < WARP_COLUMNS; ++band) {
+  for (u32 band = 0, bit = 1; band * BAND < WARP_COLUMNS; ++band, bit *= 2) {
     if (band > 0) sync_workers();
-    stage_band(staging, output, factor, band);
+    stage_band(staging, output, factor, bit);
     sync_workers();
     store_band(p, s, piece, staging, band);
   }
   if (s.pieces > 1) merge_pieces(p, s, piece.index);
+{% if t.joins_over_queries %}
+  else sync_workers();  // the next queries replace the staged rows
+{% endif %}
 }

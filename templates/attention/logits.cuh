@@ -64,9 +64,12 @@ INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Score
 
 INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const auto* mask = p.mask + offset_of(p.mask_strides, item, query_of(item, own_row(row)), head_of(p, item, own_row(row)));
+  const auto first_entry = *mask;  // for all keys of a mask that is broadcast over them
+  const int first = tile.start + own_token(0), left = p.mask_length - first;
+  mask += first;
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i) {
-    const auto entry = mask[min(tile.start + own_token(i), item.length - 1) * p.mask_step];
+    const auto entry = i / 2 * 8 + i % 2 < left ? mask[i / 2 * 8 + i % 2] : first_entry;
   {% if a.mask_dtype == "bool" %}
     if (!entry) scores.at(row, i) = -INF;
   {% else %}

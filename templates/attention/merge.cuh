@@ -6,15 +6,14 @@ struct Partial {
 
 {% if a.batch_invariant %}
 // Items that end in the share where they start take turns at one place. At most one other starts there.
-INLINE u32 place_of(const Segment& s, int) { return (2 * s.first_share + s.straddles) * gridDim.x + blockIdx.x; }
-INLINE Partial& partial_of(const Params& p, const Segment& s, int piece) {
-  return static_cast<Partial*>(p.partials)[place_of(s, piece) * MOST_PIECES + piece];
-}
+INLINE u32 place_of(const Segment& s, int) { return blockIdx.x * 2 * gridDim.y + 2 * s.first_share + s.straddles; }
 {% else %}
 // A share holds at most two pieces of split items: one that it continues and one that it starts.
-INLINE u32 place_of(const Segment& s, int piece) { return (2 * (s.first_share + piece) + (piece == 0)) * gridDim.x + blockIdx.x; }
-INLINE Partial& partial_of(const Params& p, const Segment& s, int piece) { return static_cast<Partial*>(p.partials)[place_of(s, piece)]; }
+INLINE u32 place_of(const Segment& s, int piece) { return blockIdx.x * 2 * gridDim.y + 2 * s.first_share + max(2 * piece, 1); }
 {% endif %}
+INLINE Partial& partial_of(const Params& p, const Segment& s, int piece) {
+  return static_cast<Partial*>(p.partials)[place_of(s, piece){{ " * MOST_PIECES + piece" if a.batch_invariant }}];
+}
 
 INLINE float4 scaled(float4 x, float by) { return {x.x * by, x.y * by, x.z * by, x.w * by}; }
 INLINE float4 plus_scaled(float4 sum, float4 x, float by) {
@@ -35,7 +34,7 @@ INLINE void merge_group(const Params& p, const Segment& s, int first, int count,
 #pragma unroll 1
     for (int next = 0; next < count; next += AT_ONCE) {
       Stats stats[AT_ONCE];
-      float4 output[AT_ONCE][VECTORS] = {};
+      float4 output[AT_ONCE][VECTORS]{{ " = {}" if a.value_size // 4 % t.merge_vectors }};
       float peak = total.x;
 #pragma unroll
       for (int n = 0; n < AT_ONCE; ++n) {
@@ -76,7 +75,7 @@ INLINE void merge_group(const Params& p, const Segment& s, int first, int count,
 
 // One block merging hundreds of pieces would take as long as reading them, so beyond 32 there are two levels.
 INLINE void merge_pieces(const Params& p, const Segment& s, int piece) {
-  const u32 group = s.pieces <= 32 ? 32 : s.pieces <= 320 ? 16 : 32;
+  const int bits = s.pieces <= 32 || s.pieces > 320 ? 5 : 4, group = 1 << bits;
   int first = piece & -group, count = min(group, s.pieces - first), step = 1;
 #pragma unroll 1
   while (true) {
@@ -86,6 +85,6 @@ INLINE void merge_pieces(const Params& p, const Segment& s, int piece) {
     const bool is_final = step > 1 || s.pieces <= group;
     merge_group(p, s, first, count, step, is_final);
     if (is_final) return;
-    first = 0, count = (s.pieces + group - 1) >> (group == 16 ? 4 : 5), step = group;
+    first = 0, count = (s.pieces + group - 1) >> bits, step = group;
   }
 }

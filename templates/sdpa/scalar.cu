@@ -54,7 +54,7 @@ INLINE float logit_of(const Params& p, const Block& block, int row, int token, f
   if (token < block.low(p, row) || token >= block.high(p, row)) return -INF;
   const float logit = p.softcap ? p.softcap * tanhf(product * p.scale / p.softcap) : product * p.scale;
 {% if a.mask_dtype %}
-  const auto entry = p.mask[block.offset(p, p.mask_strides, row) + token * p.mask_step];
+  const auto entry = p.mask[block.offset(p, p.mask_strides, row) + min(token, p.mask_length - 1)];
   return {{ "entry ? logit : -INF" if a.mask_dtype == "bool" else "logit + to_float(entry)" }};
 {% else %}
   return logit;

@@ -41,6 +41,10 @@ class Call:
     def plan(self, spec: Spec) -> Plan:
         return op_of(spec).plan(spec, self.arch)
 
+    def program(self, spec: Spec) -> Program:
+        """Builds or fetches the kernel now."""
+        return self._program(spec, self.arch)
+
     def empty(self, name: str, shape: Sequence[int], dtype: str) -> View:
         """A dense array that each call allocates, of the first argument's kind."""
         self.allocated.append(View(name, self._given + len(self.allocated), tuple(shape), dense_strides(shape), dtype))
@@ -72,7 +76,7 @@ class Call:
         self.steps.append(
             Step(
                 scalars=params.pack_scalars(values),
-                program=self._program(spec, self.arch),
+                program=self.program(spec),
                 grid=(x, y, z),
                 pointer_block=params.pointer_block,
                 pointer_slots=tuple(NULL if view is None else view.slot for view in pointers),

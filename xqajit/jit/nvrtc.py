@@ -12,7 +12,7 @@ from xqajit.jit.arch import Arch
 from xqajit.jit.threads import fork_waits
 
 # ptxas succeeds with these, but the kernel is not the one that was written.
-_FATAL_NOTES = re.compile(r"C75(08|10|19)|wgmma.* serialized|setmaxnreg.* ignored")
+_FATAL_NOTES = re.compile(r"\(C75\d\d\)|wgmma.* serialized|setmaxnreg.* ignored")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def _text(program: Any, what: str) -> str:
 @fork_waits()
 def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
     """The cubin, the PTX and the log."""
-    program = _check(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    # A relative name would put the working folder into the line information.
+    program = _check(*nvrtc.nvrtcCreateProgram(source.encode(), b"/kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _text(program, "ProgramLog")

@@ -80,7 +80,7 @@ INLINE void attend_listed(const Params& p) {
 {% endif %}
       add_values(output, weights, values_in(stage));
     }
-    finish_piece(p, s, piece, rows, softmax, output, keys_in(stage));
+    finish_piece(p, s, piece, rows, softmax, output, {{ "shared().queries" if t.joins_over_queries else "keys_in(stage)" }});
   });
 }
 

@@ -51,7 +51,6 @@ INLINE void consume_listed(const Params& p, u32 group, Ring& ring{{ ", u32& hand
       if (lane() == 0) shared().emptied[ring.stage].arrive();
     }
     finish_piece(p, s, piece, rows, softmax, output, shared().queries);
-    sync_workers();  // the next queries replace the staged rows
   });
 }
 

@@ -32,7 +32,7 @@ def declarations(tiling: Tiling) -> Iterator[str]:
     if shape.page_size:
         yield from ("const int* page_table", "i64 table_stride")
     if shape.mask_dtype:
-        yield from (f"const {dtypes.CUDA.get(shape.mask_dtype, 'u8')}* mask", "i64 mask_strides[3]", "i64 mask_step")
+        yield from (f"const {dtypes.CUDA.get(shape.mask_dtype, 'u8')}* mask", "i64 mask_strides[3]", "int mask_length")
     if shape.draft_mask:
         yield from ("const u32* draft_mask", "i64 draft_strides[3]")
     if shape.skip_softmax:

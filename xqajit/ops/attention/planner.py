@@ -76,21 +76,27 @@ def _mma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
 
 
 def _mma_layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[Tiling]:
-    # Warps with different rows each widen the same 8-bit tile, so there a warp takes 32 rows where it can.
-    for warp_rows in (32, 16) if shape.quantized else (16, 32):
+    for warp_rows in _warp_rows(shape):
         row_warps = max(1, rows // warp_rows)
         for column_warps in (1, 2, 4):
             token_warps, uneven = divmod(warps, row_warps * column_warps)
             for tile_tokens in (128, 64, 32, 16) if warps in (2, 4, 8) and not uneven else ():
                 tiling = Tiling(shape, "mma", rows, row_warps, token_warps, column_warps, tile_tokens)
                 if (
-                    16 <= tiling.warp_tokens <= 64
+                    16 <= tiling.warp_tokens <= 64 // tiling.row_blocks
                     and tile_tokens * tiling.panel >= 32 * warps  # each warp's copy instruction is full
-                    and tiling.row_blocks * tiling.warp_columns <= 256
                     and tiling.accumulators <= _MOST_ACCUMULATORS
-                    and tiling.warp_columns * (column_warps - 1) < shape.value_size  # no warp is idle
+                    and tiling.row_blocks * tiling.warp_columns <= 256
                 ):
                     yield tiling
+
+
+def _warp_rows(shape: AttentionShape) -> tuple[int, ...]:
+    """A warp of 32 rows reads and widens a tile half as often, but has no registers to spare for features."""
+    features = shape.draft_mask or shape.append or shape.skip_softmax or shape.batch_invariant or shape.mask_dtype
+    if features or shape.beam_width > 1 or (shape.page_size or 8) < 8 or shape.key_size > 128:
+        return (16,)
+    return (32, 16) if shape.quantized else (16, 32)
 
 
 def _wgmma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
@@ -98,5 +104,6 @@ def _wgmma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
     for rows in (128, 64) if shape.row_tile == 128 else (64,):
         for tile_tokens in (128, 64, 32):
             tiling = Tiling(shape, "wgmma", rows, rows // 16, 1, column_warps, tile_tokens)
-            if tiling.accumulators <= _MOST_ACCUMULATORS:
+            # A mask's entries pass through as many registers as the scores.
+            if tiling.accumulators + tile_tokens // 2 * bool(shape.mask_dtype) <= _MOST_ACCUMULATORS:
                 yield tiling

@@ -96,13 +96,26 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        loaded = self.key_tile_bytes + (0 if self.shape.skip_softmax else self.value_tile_bytes)
-        return loaded if self.family == "wgmma" else max(loaded, round_up(self._staging_bytes(16), 128))
+        loaded = self._loaded_stage_bytes
+        return loaded if self.joins_over_queries else max(loaded, round_up(self._staging_bytes(16), 128))
 
     @property
     def query_bytes(self) -> int:
-        loaded = self.rows * round_up(2 * self.key_padded, 128)
-        return max(loaded, self._staging_bytes(16)) if self.family == "wgmma" else loaded
+        loaded = self._loaded_query_bytes
+        return max(loaded, self._staging_bytes(16)) if self.joins_over_queries else loaded
+
+    @property
+    def joins_over_queries(self) -> bool:
+        """The epilogue borrows the queries' memory or the spent stage. TMA refills a stage at once."""
+        return self.family == "wgmma" or self._loaded_query_bytes > self._loaded_stage_bytes
+
+    @property
+    def _loaded_stage_bytes(self) -> int:
+        return self.key_tile_bytes + (0 if self.shape.skip_softmax else self.value_tile_bytes)
+
+    @property
+    def _loaded_query_bytes(self) -> int:
+        return self.rows * round_up(2 * self.key_padded, 128)
 
     @property
     def segments(self) -> int:
@@ -134,8 +147,8 @@ class Tiling:
 
     @property
     def band(self) -> int:
-        """How many of each warp's columns the epilogue stages at once, in a spent stage or over the queries."""
-        room = self.query_bytes if self.family == "wgmma" else self.stage_bytes
+        """How many of each warp's columns the epilogue stages at once."""
+        room = self.query_bytes if self.joins_over_queries else self.stage_bytes
         widest = max(band for band in range(16, self.warp_columns + 1, 16) if self._staging_bytes(band) <= room)
         return round_up(ceil_div(self.warp_columns, ceil_div(self.warp_columns, widest)), 16)
 

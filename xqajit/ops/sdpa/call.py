@@ -84,7 +84,7 @@ def _prepare(call: Call, **given: Any) -> View | tuple[View, View]:
             "sinks": checks.per_head("sinks", given["sinks"], heads),
             "mask": mask,
             "mask_strides": queries.strides(mask and swap_axes(mask, 1, 2)),
-            "mask_step": mask.strides[3] if mask else 0,
+            "mask_length": length if mask and mask.strides[3] else 1,
         },
     )
     return (_launch_scalar if spec.why_scalar else launch_attention)(call, spec, attention)
@@ -101,14 +101,12 @@ def _alignment(causal: Any, count: int, length: int) -> str | None:
 
 
 def _mask(mask: Any, dtype: str, full: tuple[int, ...]) -> View | None:
-    """With four axes. Its entries are read one by one, so any strides will do."""
+    """With four axes."""
     if mask is None:
         return None
-    array(
-        "mask",
-        replace(mask, shape=(), strides=()) if isinstance(mask, View) else mask,
-        [*dict.fromkeys(("bool", dtype, "float32"))],
-    )
+    expanded = isinstance(mask, View) and mask.strides[-1:] == (0,)
+    types = [*dict.fromkeys(("bool", dtype, "float32"))]
+    array("mask", replace(mask, shape=(*mask.shape[:-1], 1)) if expanded else mask, types)
     missing = 4 - mask.ndim
     if missing < 0 or any(size not in (1, wanted) for size, wanted in zip(mask.shape, full[missing:], strict=True)):
         raise InputError(f"mask has shape {list(mask.shape)}, which does not broadcast to {list(full)}")

@@ -28,7 +28,7 @@ def _scalar_plan(spec: SdpaSpec) -> Plan:
         *(f"const T* {name}" for name in "qkv"),
         *("T* out", "float* lse", "const float* sinks", *mask),
         *(f"i64 {name}_strides[3]" for name in ("q", "k", "v", "out", "lse", "mask")),
-        *("i64 mask_step", "int queries", "int keys", "int row_tiles", "int causal", "int prefix", "int window"),
+        *("int mask_length", "int queries", "int keys", "int row_tiles", "int causal", "int prefix", "int window"),
         *("float scale", "float softcap"),
     )
     context = {"a": shape, "types": [spec.dtype], "width": width, "rows": rows, "tile": tile}

@@ -1,0 +1,77 @@
+"""Bad device data spoils its own sequence, all of it, and nothing else."""
+
+import numpy as np
+import pytest
+
+from tests.attention.running import check, decode, sample, small
+from xqajit.ops.cases import relative_error
+
+
+def spoil(case, engine, name, index, value, spoilt_rows):
+    want = check(case, engine)[0].astype(np.float64)
+    want[spoilt_rows] = np.nan
+    case.arguments[name][index] = value
+    out, lse = decode(case, engine, out=np.ones_like(case.arguments["out"]))
+    assert relative_error(out, want) < case.tolerance
+    assert np.isnan(lse[spoilt_rows]).all()
+
+
+@pytest.mark.parametrize("family", ["mma", "wgmma"])
+@pytest.mark.parametrize(
+    ("name", "index", "value"),
+    [("page_table", (1, 30), -7), ("page_table", (1, 0), 2**31 - 1), ("seq_lens", 1, 2**31 - 1), ("seq_lens", 1, -5)],
+)
+def test_pages_and_lengths(emulated, family, name, index, value):
+    spoil(sample(small(family=family), [20, 500, 9]), emulated(sm_count=4), name, index, value, 1)
+
+
+@pytest.mark.parametrize(("name", "index", "value"), [("page_table", (0, 5), -1), ("seq_lens", 0, 69)])
+def test_all_row_tiles_of_a_prefill_are_spoilt(engine, name, index, value):
+    spoil(sample(small(), [90, 9], [70, 2]), engine, name, index, value, slice(0, 70))
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_a_count_above_max_q_len(engine, count):
+    case = sample(small(), [90, 9], [count, 2])
+    want = check(case, engine)[0].astype(np.float64)
+    want[:count] = np.nan
+    assert relative_error(decode(case, engine, max_q_len=count - 1)[0], want) < case.tolerance
+
+
+@pytest.mark.parametrize("most", [2, 70])
+@pytest.mark.parametrize("offsets", [[0, 1, 2**31 - 1], [-(2**31), 2, 4], [-9, -9, -4]])
+def test_wild_offsets_stay_inside_the_arrays(emulated, most, offsets):
+    """The emulator faults on any access outside them."""
+    case = sample(small(), [90, 9], [most, 2])
+    out, _ = decode(case, emulated(), q_offsets=np.int32(offsets))
+    assert out is case.arguments["out"]
+
+
+@pytest.mark.parametrize(
+    ("width", "name", "index", "value", "rows"),
+    [
+        (3, "beam_indices", (0, 1, 190), 3, 1),
+        (3, "beam_indices", (1, 2, 19), -1, 5),
+        (3, "seq_lens", 2, -1, 2),
+        (3, "seq_lens", 1, 199, 1),
+        (3, "prompt_lens", 1, 21, slice(3, 6)),
+        (1, "beam_indices", (0, 0, 190), 1, 0),
+    ],
+)
+def test_beams(engine, width, name, index, value, rows):
+    lone = {"beam_indices": np.zeros((2, 1, 200), np.int32)} if width == 1 else {}
+    spoil(sample(small(beam_width=width), [200, 20], **lone), engine, name, index, value, rows)
+
+
+def test_beam_indices_in_the_prompt_are_not_used(engine):
+    case = sample(small(beam_width=3), [200])
+    case.arguments["beam_indices"][:, :, : case.arguments["prompt_lens"][0]] = -9
+    check(case, engine)
+
+
+def test_nothing_is_appended_through_a_bad_page_or_length(engine):
+    case = sample(small(rope_style="neox"), [33, 40])
+    case.arguments["page_table"][0, 2], case.arguments["seq_lens"][1] = 10**6, -1
+    before = case.arguments["k_cache"].tobytes()
+    assert np.isnan(decode(case, engine)[0]).all()
+    assert case.arguments["k_cache"].tobytes() == before

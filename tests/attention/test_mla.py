@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import xqajit
+from tests.attention.running import check, profiled
+from xqajit.ops.mla.cases import build
+
+
+@pytest.mark.parametrize(
+    ("arch", "spec", "opcode"),
+    [
+        ("sm_90a", xqajit.MlaSpec(128, page_size=64), "wgmma.mma_async"),
+        ("sm_120", xqajit.MlaSpec(128, dtype="fp8", page_size=64), "mma.sync"),
+    ],
+    ids=["sm_90a", "sm_120"],
+)
+def test_128_heads(emulated, arch, spec, opcode):
+    profile = profiled(build(spec, "sample", [150, 0], 1), emulated(arch, 2), xqajit.mla_decode)
+    assert any(name.startswith(opcode) for name in profile.opcodes)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_each_latent_byte_is_read_once(emulated, arch):
+    spec, engine = xqajit.MlaSpec(16, page_size=64), emulated(arch, 1)
+    short, long = (profiled(build(spec, "sample", [length], 1), engine, xqajit.mla_decode) for length in (128, 384))
+    assert 1 <= (long.global_bytes_read - short.global_bytes_read) / (256 * 576 * 2) < 1.01
+    assert long.bank_conflicts == short.bank_conflicts
+
+
+def test_q_as_a_pair(engine):
+    case = build(xqajit.MlaSpec(16, page_size=64), "sample", [70, 2], 2)
+    q = case.arguments["q"]
+    parts = q[..., :512].copy(), np.concatenate([q[..., :1], q[..., 512:]], -1)[..., 1:]
+    out, _ = xqajit.mla_decode(**case.arguments | {"q": parts, "out": None}, engine=engine)
+    assert out.tobytes() == check(case, engine, xqajit.mla_decode)[0].tobytes()
+
+
+@pytest.mark.parametrize("change", [{"scale": None}, {"q_scale": 2.0}, {"kv_scale": 2.0}, {"v_size": 520}], ids=str)
+def test_a_wrong_argument_is_named(engine, change):
+    case = build(xqajit.MlaSpec(16), "sample", [5], 1)
+    with pytest.raises(xqajit.Error, match=next(iter(change))):
+        xqajit.mla_decode(**case.arguments | change, engine=engine)

@@ -1,0 +1,86 @@
+"""Every barrier, wait and fence of the attention kernels is needed, and the emulator notices when one is gone."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import xqajit
+from tests.attention.running import check, sample, small
+from tests.conftest import KERNELS
+from xqajit.jit.op import op_of
+from xqajit.ops.mla.cases import build as build_mla
+
+# An instruction, and what takes its place.
+MUTATIONS = [
+    (r"bar\.sync\s[^;]*;|bar\.warp\.sync\s[^;]*;|cp\.async\.wait_group[^;]*;|cp\.async\.commit_group;", ""),
+    (r"bar\.red\.or\.pred out, [^;]*;", "mov.pred out, in;"),
+    (r"acq_rel", "acquire"),
+    (r"acq_rel", "release"),
+    (r"fence\.proxy\.async[^;]*;|wgmma\.wait_group[^;]*;|wgmma\.commit_group[^;]*;", ""),
+    (r"mbarrier\.try_wait[^;]*;", "setp.eq.u32 p, 0, 0;"),
+    (r"mbarrier\.arrive[^;]*;", ""),
+]
+EXCUSE = "the emulator cannot see"
+
+
+class Mutant(xqajit.Emulator):
+    ptx = None
+
+    def launch(self, ptx, **options):
+        super().launch(self.ptx or ptx, **options)
+
+
+def source_lines(artifact, offset):
+    """Of the instruction at this offset in the PTX, and of the call that it was inlined into."""
+    location = artifact.ptx[: offset].rsplit(".loc", 1)[1].splitlines()[0]
+    lines = artifact.source.splitlines()
+    return [lines[int(number) - 1].strip() for number in re.findall(r"\b1 (\d+) \d+", location)]
+
+
+def survivors(spec, build_case, sm_count):
+    emulator = Mutant("sm_90a", sm_count=sm_count)
+    engine = xqajit.Engine(cache_dir=KERNELS, emulator=emulator)
+    artifact, function = engine.compile(spec, "sm_90a"), op_of(spec).function
+    check(build_case(), engine, function)
+    sites = [(match, other) for pattern, other in MUTATIONS for match in re.finditer(pattern, artifact.ptx)]
+    assert len(sites) > 10
+    for match, other in sites:
+        emulator.ptx = artifact.ptx[: match.start()] + other + artifact.ptx[match.end() :]
+        try:
+            check(build_case(), engine, function)
+        except (xqajit.KernelFault, AssertionError):
+            continue
+        lines = source_lines(artifact, match.start())
+        if not any(EXCUSE in line for line in lines):
+            print(match[0], other, [x[:90] for x in lines[1:]], artifact.ptx[:match.start()].rsplit(".loc",4)[1:4]); yield match[0], lines
+
+
+ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
+# More slots than one list holds, so that the scan runs and blocks list twice. The long one is split.
+LENS = [900, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
+
+
+def slow(*values, id):
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("spec", "count", "options"),
+    [
+        pytest.param(ONE_HEAD, 1, {}, id="mma"),
+        slow(replace(ONE_HEAD, kv_dtype="fp8", dtype="bf16", rope_style="neox", skip_softmax=True), 1, {}, id="mma, features"),
+        slow(replace(ONE_HEAD, fused_append=True, draft_mask=True, head_size=256), 3, {}, id="mma, wide"),
+        slow(replace(ONE_HEAD, family="wgmma"), 1, {}, id="wgmma"),
+        slow(replace(ONE_HEAD, family="wgmma", rope_style="gptj"), 1, {}, id="wgmma, features"),
+    ],
+)
+def test_decode(spec, count, options):
+    spec = replace(spec, max_q_len=count)
+    assert not list(survivors(spec, lambda: sample(spec, LENS, count, **options), 1 + (spec.family == "wgmma")))
+
+
+@pytest.mark.slow
+def test_mla_on_two_warpgroups():
+    spec = xqajit.MlaSpec(4, 328, 264)
+    assert not list(survivors(spec, lambda: build_mla(spec, "sample", [700, *LENS[1:]], 1), 2))

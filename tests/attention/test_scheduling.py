@@ -1,0 +1,75 @@
+"""How blocks divide the work and merge it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xqajit
+from tests.attention.running import check, decode, profiled, sample, small
+from xqajit.jit.arch import Arch
+from xqajit.ops.attention.grid import choose_grid
+from xqajit.ops.attention.plan import plan, tiling_of
+from xqajit.ops.attention.queries import Queries
+
+ONE_HEAD = {"num_q_heads": 4, "num_kv_heads": 1}
+FAMILIES = ["mma", "wgmma"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batch_of_more_sequences_than_threads(emulated, family):
+    lens = np.zeros(400, int)
+    lens[[0, 1, 33, 34, 170, 171, 172, 290, 398]] = [3, 500, 1, 129, 700, 2, 64, 300, 17]
+    check(sample(small(**ONE_HEAD, family=family), lens.tolist()), emulated(sm_count=2))
+
+
+def test_many_pieces_merge_in_two_levels_in_one_launch(emulated):
+    spec = small(**ONE_HEAD, tile_tokens=32)
+    case, engine = sample(spec, [2200, 3], sinks=np.float32([0, 8, 9, -np.inf])), emulated(sm_count=19)
+    profile = profiled(case, engine, lambda engine, **arguments: engine.kernel(spec)(**arguments))
+    assert profile.launches == 1
+    assert profile.opcodes["atom.acq_rel.gpu.global.inc.u32"] == 35 + 3  # the pieces, then their groups of 16
+
+
+def test_one_long_sequence_among_short_ones_is_shared_out(emulated):
+    profile = profiled(sample(small(**ONE_HEAD), [64] * 5 + [8192] + [64] * 5), emulated(sm_count=4))
+    assert max(profile.block_bytes_read) <= 1.4 * profile.global_bytes_read / 8
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("lens", "counts", "sm_count"),
+    [([200, 0, 130], 100, 1), ([90, 300, 0, 7], [1, 150, 0, 7], 3)],
+    ids=["a block for each row tile", "ragged"],
+)
+def test_prefill(emulated, family, lens, counts, sm_count):
+    check(sample(small(**ONE_HEAD, family=family), lens, counts), emulated(sm_count=sm_count))
+
+
+def grid_of(spec, batch, count, capacity):
+    queries = Queries((batch, count), batch, count)
+    return choose_grid(tiling_of(plan(replace(spec, max_q_len=count), Arch(90))), queries, capacity, 132)
+
+
+def test_row_tiles_of_one_sequence_run_side_by_side():
+    assert grid_of(xqajit.MlaSpec(128), 64, 2, 8192).blocks == (4, 33, 1)
+    assert grid_of(xqajit.DecodeSpec(128, 32, 8), 2, 8192, 8192).blocks == (256, 8, 2)
+
+
+@pytest.mark.parametrize("batch_invariant", [False, True])
+def test_scratch_is_bounded_by_the_grid(batch_invariant):
+    spec = xqajit.DecodeSpec(128, 32, 8, batch_invariant=batch_invariant)
+    sizes = {grid_of(spec, batch, 1, capacity).scratch_bytes for batch in (8, 4096) for capacity in (2**14, 2**20)}
+    assert len(sizes) == 1
+    assert 0 < sizes.pop() < (2**25 if batch_invariant else 2**22)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batch_invariant_bits_ignore_neighbours_table_and_sm_count(emulated, family):
+    spec = small(**ONE_HEAD, batch_invariant=True, family=family)
+    case = sample(spec, [60, 1700, 600], [40, 1, 1])
+    together = check(case, emulated(sm_count=4))
+    arguments = case.arguments
+    alone = {"q": arguments["q"][40:41], "seq_lens": arguments["seq_lens"][1:2], "q_offsets": None, "max_q_len": None}
+    out, lse = decode(case, emulated(sm_count=1), **alone, page_table=arguments["page_table"][1:2, :107], out=None)
+    assert (out.tobytes(), lse.tobytes()) == (together[0][40].tobytes(), together[1][40].tobytes())
