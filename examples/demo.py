@@ -3,6 +3,7 @@
 import sys
 import time
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +42,7 @@ def fetch(engine: xqajit.Engine, spec: xqajit.DecodeSpec, arch: str) -> None:
     print(f"{artifact.origin + ':':10}{1000 * (time.perf_counter() - started):.1f} ms")
 
 
-def decode(batch: dict[str, np.ndarray], engine: xqajit.Engine) -> tuple[np.ndarray, str]:
+def decode(batch: dict[str, Any], engine: xqajit.Engine) -> tuple[np.ndarray, str]:
     """The result, and where it ran."""
     if not present_archs():
         return xqajit.decode_attention(**batch, engine=engine), f"{engine.emulator}, since there is no GPU"

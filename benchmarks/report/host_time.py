@@ -1,6 +1,7 @@
 """Python's time for a decode call on torch tensors, up to the launch."""
 
 import timeit
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -44,7 +45,7 @@ def measure(repeats: int) -> dict[str, float]:
     inputs = workload.inputs()
     arrays, table = [inputs[name] for name in ("q", "k_cache", "v_cache", "seq_lens")], inputs["page_table"]
     decode = partial(xqajit.decode_attention, *arrays, page_table=table, engine=engine)
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "Host time, bound launch": engine.kernel(workload.spec).bind(*arrays, page_table=table),
         "Host time, `decode_attention` with `out=`": partial(decode, out=decode()),
         "Host time, `decode_attention`": decode,

@@ -33,11 +33,11 @@ INLINE void store_lse(const Params& p, const Item& item, int row, Stats stats) {
   if (p.lse) p.lse[offset_of(p.lse_strides, item, query_of(item, row), head_of(p, item, row))] = (stats.x + log2_fast(stats.y)) * LN_2;
 }
 
-// Called by a warp. The numbers count a request's query heads, query by query.
+// Called by a warp. The numbers count a request's query heads, query by query, and wrap around once.
 INLINE void fill_heads(const Params& p, const Request& r, u32 first, u32 end, u32 step) {
 #pragma unroll 1
   for (u32 i = first; i < end; i += step) {
-    const int query = i / Q_HEADS, head = i % Q_HEADS;
+    const int query = min(i / Q_HEADS, i / Q_HEADS - r.queries), head = i % Q_HEADS;
     const float x = {{ "is_padding(p, r, query)" if beams else "r.length == 0" }} ? 0 : NOT_A_NUMBER;
 #pragma unroll 1
     for (int column = lane() * 4; column < VALUE_SIZE; column += 128)
@@ -59,8 +59,9 @@ INLINE void fill_idle_rows(const Params& p, u32 own, u32 warps) {
   }
 {% if not beams and not a.dense %}
   if (p.q_offsets) {
-    const u32 used = max(0, min(__ldg(p.q_offsets + p.requests), p.total_queries));
-    fill_heads(p, Request{}, used * Q_HEADS + first, p.total_queries * Q_HEADS, all);
+    // The rows after the last request's, and any before the first's.
+    const auto offset = [&](int i) { return u32(max(0, min(__ldg(p.q_offsets + i), p.total_queries))); };
+    fill_heads(p, Request{0, 0, p.total_queries}, offset(p.requests) * Q_HEADS + first, (p.total_queries + offset(0)) * Q_HEADS, all);
   }
 {% endif %}
 }

@@ -23,7 +23,9 @@ EVERY_ROW_TILE = [
 
 
 @pytest.mark.parametrize("arch", SHARED_KIB)
-@pytest.mark.parametrize("specs", [[LLAMA], pytest.param(EVERY_ROW_TILE, marks=pytest.mark.slow)], ids=["decode", "all"])
+@pytest.mark.parametrize(
+    "specs", [[LLAMA], pytest.param(EVERY_ROW_TILE, marks=pytest.mark.slow)], ids=["decode", "all"]
+)
 def test_no_stack_frame(emulated, arch, specs):
     for spec in specs:
         artifact = emulated().compile(spec, arch)
@@ -57,7 +59,9 @@ def test_query_counts_select_among_five_row_tiles():
     assert plan(replace(LLAMA, max_q_len=17), Arch(90)) is plan(replace(LLAMA, max_q_len=8192), Arch(90))
 
 
-@pytest.mark.parametrize(("arch", "kv_dtype", "xqa_count"), [("sm_80", None, 102), ("sm_90a", None, 83), ("sm_90a", "fp8", 135)])
+@pytest.mark.parametrize(
+    ("arch", "kv_dtype", "xqa_count"), [("sm_80", None, 102), ("sm_90a", None, 83), ("sm_90a", "fp8", 135)]
+)
 def test_steady_state(emulated, arch, kv_dtype, xqa_count):
     spec = xqajit.DecodeSpec(128, 8, 1, kv_dtype=kv_dtype)
     short, long = (profiled(sample(spec, [length]), emulated(arch, 1)) for length in (1024, 2048))

@@ -41,6 +41,12 @@ def test_a_padding_beam_beside_live_ones(engine):
     check(case, engine)
 
 
+def test_rows_outside_the_offsets_are_zeroed(engine):
+    case = sample(small(), [9, 30], [1, 1])
+    case.arguments["q_offsets"] += 1
+    assert not check(case, engine)[0][[0, 3]].any()
+
+
 def test_without_causality_there_may_be_fewer_keys_than_queries(engine):
     check(sample(small(), [1, 0, 2], 3, causal=False), engine)
 

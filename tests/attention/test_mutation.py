@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import xqajit
@@ -33,9 +34,14 @@ class Mutant(xqajit.Emulator):
 
 def source_lines(artifact, offset):
     """Of the instruction at this offset in the PTX, and of the call that it was inlined into."""
-    location = artifact.ptx[: offset].rsplit(".loc", 1)[1].splitlines()[0]
+    location = artifact.ptx[:offset].rsplit(".loc", 1)[1].splitlines()[0]
     lines = artifact.source.splitlines()
     return [lines[int(number) - 1].strip() for number in re.findall(r"\b1 (\d+) \d+", location)]
+
+
+def check_a_bad_page(case, engine, function):
+    case.arguments["page_table"][1, 0] = -1
+    assert np.isnan(function(**case.arguments, engine=engine)[0][1]).all()
 
 
 def survivors(spec, build_case, sm_count):
@@ -49,16 +55,17 @@ def survivors(spec, build_case, sm_count):
         emulator.ptx = artifact.ptx[: match.start()] + other + artifact.ptx[match.end() :]
         try:
             check(build_case(), engine, function)
+            check_a_bad_page(build_case(), engine, function)
         except (xqajit.KernelFault, AssertionError):
             continue
         lines = source_lines(artifact, match.start())
         if not any(EXCUSE in line for line in lines):
-            print(match[0], other, [x[:90] for x in lines[1:]], artifact.ptx[:match.start()].rsplit(".loc",4)[1:4]); yield match[0], lines
+            yield match[0], lines
 
 
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
 # More slots than one list holds, so that the scan runs and blocks list twice. The long one is split.
-LENS = [900, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
+LENS = [2100, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
 
 
 def slow(*values, id):
@@ -69,7 +76,8 @@ def slow(*values, id):
     ("spec", "count", "options"),
     [
         pytest.param(ONE_HEAD, 1, {}, id="mma"),
-        slow(replace(ONE_HEAD, kv_dtype="fp8", dtype="bf16", rope_style="neox", skip_softmax=True), 1, {}, id="mma, features"),
+        slow(replace(ONE_HEAD, kv_dtype="fp8", dtype="bf16", rope_style="neox"), 1, {}, id="mma, fp8 and RoPE"),
+        slow(replace(ONE_HEAD, num_q_heads=1, fused_append=True, skip_softmax=True), 1, {"scale": 8.0}, id="mma, skip"),
         slow(replace(ONE_HEAD, fused_append=True, draft_mask=True, head_size=256), 3, {}, id="mma, wide"),
         slow(replace(ONE_HEAD, family="wgmma"), 1, {}, id="wgmma"),
         slow(replace(ONE_HEAD, family="wgmma", rope_style="gptj"), 1, {}, id="wgmma, features"),
@@ -83,4 +91,4 @@ def test_decode(spec, count, options):
 @pytest.mark.slow
 def test_mla_on_two_warpgroups():
     spec = xqajit.MlaSpec(4, 328, 264)
-    assert not list(survivors(spec, lambda: build_mla(spec, "sample", [700, *LENS[1:]], 1), 2))
+    assert not list(survivors(spec, lambda: build_mla(spec, "sample", [900, *LENS[1:]], 1), 2))

@@ -62,7 +62,7 @@ class Call:
         writes: Iterable[View | None],
         tensor_maps: Sequence[tuple[View, TensorMap]] = (),
     ) -> None:
-        """`values` has every field of the plan's struct, with a view or None for a pointer. An empty grid is skipped."""
+        """`values` has each field of the struct, with a view or None for a pointer. An empty grid is skipped."""
         x, y, z = (*([grid] if isinstance(grid, int) else grid), 1, 1)[:3]
         if not x * y * z:
             return

@@ -88,7 +88,7 @@ class Serving:
         yield from self._row_tiles(SdpaSpec(key_size, heads, heads, value_size, self.dtype))
 
     def _rwkv6(self, layer: Layer) -> Iterator[Spec]:
-        self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "features")
+        self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "features")
         recurrence = RwkvSpec(layer.head_size, self.dtype)
         yield recurrence
         yield from rwkv_mix.specs(layer.head_size, recurrence.dtype)

@@ -1,1 +1,1 @@
-"""The ops. Importing one registers it with the factory."""
+"""The ops, a folder each: spec, plan, call, float64 reference and edge cases."""

@@ -2,18 +2,14 @@
 
 import dataclasses
 import difflib
-import importlib
 import itertools
 import math
-import pkgutil
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import xqajit.ops
 from xqajit.errors import SpecError
 from xqajit.jit.op import OPS, Op
 from xqajit.jit.spec import Spec
@@ -134,7 +130,6 @@ def expand(groups: Sequence[Group], arch_count: int = 1) -> list[Spec]:
 
 
 def find_op(name: object) -> Op:
-    _import_ops()
     require_known([name], OPS, "op")
     return OPS[str(name)]
 
@@ -158,9 +153,3 @@ def blaming(where: str) -> Iterator[None]:
 def _require_few(count: int) -> None:
     if count > MAX_KERNELS:
         raise SpecError(f"the selection has {count:,} kernels or more, and the limit is {MAX_KERNELS:,}; split it")
-
-
-@cache
-def _import_ops() -> None:
-    for module in pkgutil.iter_modules(xqajit.ops.__path__, "xqajit.ops."):
-        importlib.import_module(module.name)

@@ -77,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {% if t.shares_weights %}
       shared().weights_filled.init(128), shared().weights_emptied.init(128);
 {% endif %}
-      fence_async_proxy();
+      fence_async_proxy();  // TMA must find them set up; the emulator cannot see that, as it keeps barriers apart from memory
     }
     while (true) {
       list_segments(p, cursor);

@@ -29,7 +29,7 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const Ten
       Mbarrier& filled = shared().filled[ring.stage];
       shared().emptied[ring.stage].wait(ring.parity ^ 1);
       if (lane() == 0) filled.arrive_expecting(KeyTile::BYTES{{ " + ValueTile::BYTES" if not a.values_in_keys }});
-      __syncwarp();
+      sync_warp();  // or a lane could lag a lap and miss its phase; the emulator cannot see that, as its lanes keep step
       if (lane() >= TILE / BOX) continue;
 {% for name, layout in [("keys", "KeyTile"), ("values", "ValueTile")][:1 if a.values_in_keys else 2] %}
 #pragma unroll 1

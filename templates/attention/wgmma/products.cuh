@@ -1,4 +1,4 @@
-{# The two products of a tile, by one warpgroup. #}
+{# The two products of a tile, by one warpgroup. The emulator cannot see a missing wgmma_fence, but ptxas reports one. #}
 // The same in all lanes as far as the compiler can tell, so that descriptors stay in uniform registers.
 INLINE u32 warpgroup() { return __shfl_sync(ALL_LANES, threadIdx.x / 128, 0); }
 

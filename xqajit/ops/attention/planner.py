@@ -12,6 +12,7 @@ _WGMMA_FROM_ROWS = 64
 _STAGE_BYTES = 36 * KIB  # small enough for two blocks on an SM, so that one's epilogue hides behind the other's loads
 _RING_BYTES = 96 * KIB
 _MOST_ACCUMULATORS = 160
+_MOST_WGMMA_REGISTERS = 176
 
 
 def wgmma_obstacle(shape: AttentionShape, arch: Arch) -> str | None:
@@ -104,6 +105,7 @@ def _wgmma_candidates(shape: AttentionShape) -> Iterator[Tiling]:
     for rows in (128, 64) if shape.row_tile == 128 else (64,):
         for tile_tokens in (128, 64, 32):
             tiling = Tiling(shape, "wgmma", rows, rows // 16, 1, column_warps, tile_tokens)
-            # A mask's entries pass through as many registers as the scores.
-            if tiling.accumulators + tile_tokens // 2 * bool(shape.mask_dtype) <= _MOST_ACCUMULATORS:
+            # The weights stay in registers beside the scores, and so do a mask's entries.
+            beside = tile_tokens // 4 + tile_tokens // 2 * bool(shape.mask_dtype)
+            if tiling.accumulators + beside <= _MOST_WGMMA_REGISTERS:
                 yield tiling

@@ -63,7 +63,7 @@ class Tiling:
 
     @property
     def holds_queries(self) -> bool:
-        return self.row_blocks == 1 and self.key_padded <= 128
+        return self.row_blocks == 1 and self.key_padded <= 128 and self.accumulators <= 96
 
     @property
     def shares_weights(self) -> bool:

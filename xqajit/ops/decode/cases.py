@@ -19,7 +19,8 @@ from xqajit.ops.rope.frequencies import Rope
 def cases(spec: DecodeSpec) -> Iterator[Case]:
     most, heads = spec.max_q_len, spec.num_q_heads
     yield build(spec, "padding and page tails", [most + 16, 0, most + 150], most)
-    options = {"window": 37, "softcap": 4.0, "sinks": np.linspace(-1, 3, heads, dtype=np.float32), "kv_layout": "HND"}
+    sinks = np.linspace(-1, 3, heads, dtype=np.float32)
+    options: dict[str, Any] = {"window": 37, "softcap": 4.0, "sinks": sinks, "kv_layout": "HND"}
     if spec.beam_width > 1:
         yield build(spec, "window, cap and sinks", [1, 70], 1, **options)
     else:
@@ -36,7 +37,7 @@ def build(
     paging = Paging.shuffled(rng, lens, spec.page_size)
     heads, size, kv_dtype = spec.num_kv_heads, spec.head_size, spec.kv_dtype or spec.dtype
     live = [_live_tokens(requests, index, spec.fused_append, options) for index in range(len(lens))]
-    arguments = requests.arguments() | {
+    arguments: dict[str, Any] = requests.arguments() | {
         "q": random_values(rng, (*requests.leading, spec.num_q_heads, size), spec.dtype),
         "out": poison((*requests.leading, spec.num_q_heads, size), dtypes.NUMPY[spec.out_dtype or spec.dtype]),
         "page_table": paging.table,
@@ -85,7 +86,7 @@ def _error(spec: DecodeSpec, before: dict[str, np.ndarray], result: Any, argumen
     reference = Reference(**arguments)
     for side, cache in reference.caches.items():
         expected = before[side].copy()
-        for sequence in np.flatnonzero(arguments["seq_lens"]) if spec.fused_append else ():
+        for sequence in np.flatnonzero(arguments["seq_lens"]).tolist() if spec.fused_append else ():
             at, stored = reference.new_tokens(side, sequence)
             if relative_error(cache[at], _saturated(stored, cache.dtype)) > TOLERANCE[dtypes.name_of(cache.dtype)]:
                 return np.inf

@@ -23,7 +23,7 @@ class Reference:
     def results(self) -> tuple[np.ndarray, np.ndarray]:
         """The output as stored, before rounding, and the log-sum-exp."""
         out, lse = np.zeros(self._q.shape), np.full(self._q.shape[:-1], -np.inf)
-        for sequence in np.flatnonzero(self._lens):
+        for sequence in np.flatnonzero(self._lens).tolist():
             rows = self._rows(sequence)
             if len(self._q[rows]):
                 out[rows], lse[rows] = self._attend(sequence)

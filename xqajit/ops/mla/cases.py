@@ -23,7 +23,7 @@ def build(
 ) -> Case:
     rng, kv_dtype = np.random.default_rng(seed), spec.kv_dtype or spec.dtype
     requests, paging = Requests(rng, lens, counts, spec.draft_mask), Paging.shuffled(rng, lens, spec.page_size)
-    arguments = requests.arguments() | {
+    arguments: dict[str, Any] = requests.arguments() | {
         "q": random_values(rng, (*requests.leading, spec.num_q_heads, spec.head_size), spec.dtype),
         "kv_cache": paging.cache(rng, [range(length) for length in lens], [spec.head_size], kv_dtype),
         "out": poison((*requests.leading, spec.num_q_heads, spec.v_size), dtypes.NUMPY[spec.out_dtype]),

@@ -1,0 +1,62 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import jinja2
+import pytest
+
+import xqajit
+from xqajit.jit.op import OPS
+from xqajit.jit.render import environment
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run(page):
+    namespace = {"__name__": __name__}
+    assert blocks(page, "python")
+    for block in blocks(page, "python"):
+        exec(block, namespace)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/mla.md",
+        "docs/sdpa.md",
+        "docs/rope.md",
+        pytest.param("docs/attention.md", marks=pytest.mark.slow),
+    ],
+)
+def test_examples_run(page):
+    run(page)
+
+
+def test_the_page_on_adding_an_op_adds_one(monkeypatch, emulated):
+    template = jinja2.DictLoader({"double/kernel.cu": blocks("docs/architecture.md", "cuda")[0]})
+    monkeypatch.setattr(environment(), "loader", jinja2.ChoiceLoader([template, environment().loader]))
+    monkeypatch.setitem(OPS, "double", None)
+    spec = run("docs/architecture.md")["DoubleSpec"]("bf16")
+    (case,) = OPS["double"].cases(spec)
+    assert isinstance(spec, xqajit.Spec)
+    assert case.error(emulated().kernel(spec)(**case.arguments), case.arguments) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
