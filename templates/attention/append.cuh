@@ -9,7 +9,7 @@ INLINE bool has_new_tokens(const Params& p, const Item& item, const Tile& tile) 
 INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& tile, u8* {{ name }}) {
   const int prefix = prefix_of(p, item), first = max(max(tile.start, tile.low), prefix);
 #pragma unroll 1
-  for (u32 i = threadIdx.x; i < (min(tile.start + TILE, tile.high) - first) * (KEY_SIZE / 2); i += WORKERS) {
+  for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * (KEY_SIZE / 2); i += WORKERS) {
     const int token = first + i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2), query = {{ "tile.beam" if beams else "token - prefix" }};
     const int2 columns = {{ "columns_of_pair(p, pair)" if rotates else "{2 * pair, 2 * pair + 1}" }};
     const Query* from = p.{{ side }}_new + offset_of(p.{{ side }}_new_strides, item, query, kv_head(p));

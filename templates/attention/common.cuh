@@ -29,4 +29,6 @@
 
 {% include "attention/merge.cuh" %}
 
+{% include "attention/store_staged.cuh" if t.token_warps > 1 else "attention/store_direct.cuh" %}
+
 {% include "attention/epilogue.cuh" %}

@@ -1,12 +1,4 @@
 {# From products to logits in base 2: scale, soft cap, ALiBi, masks. Most tiles need only the scale. #}
-{% if not a.values_in_keys %}
-// tanh.approx errs by 2^-11, which a cap of 50 would turn into 2% of a weight.
-INLINE float tanh_accurate(float x) {
-  const float far = 1.f - 2.f * reciprocal_fast(1.f + exp2_fast(x * (2.f * LOG2_E)));
-  return fabsf(x) < 0.0625f ? fmaf(x * x, x * (-1.f / 3.f), x) : far;
-}
-
-{% endif %}
 {% if a.draft_mask %}
 INLINE int key_position(const Params& p, const Item& item, int token) {
   const u32 draft = token - prefix_of(p, item);
@@ -94,7 +86,7 @@ INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, con
 {% if not a.values_in_keys %}
   if (p.softcap) for_own_rows([&](int row) {
 #pragma unroll
-    for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) = p.softcap * tanh_accurate(scores.at(row, i));
+    for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) = p.softcap * tanh_fast(scores.at(row, i));
   });
 {% endif %}
 {% if a.is_decode %}

@@ -26,7 +26,7 @@ INLINE void merge_group(const Params& p, const Segment& s, int first, int count,
   constexpr int VECTORS = {{ t.merge_vectors }}, AT_ONCE = VECTORS > 4 ? 2 : 8 / VECTORS;
   constexpr int ALL = VALUE_SIZE / 4, LANES = (ALL + VECTORS - 1) / VECTORS;
 #pragma unroll 1
-  for (u32 i = threadIdx.x; i < rows_of(s) * LANES; i += WORKERS) {
+  for (u32 i = thread(); i < rows_of(s) * LANES; i += WORKERS) {
     const int row = i / LANES, column = i % LANES;
     const auto exists = [&](int v) { return ALL % VECTORS == 0 || column + v * LANES < ALL; };
     Stats total = {LOWEST, 0};
@@ -81,7 +81,7 @@ INLINE void merge_pieces(const Params& p, const Segment& s, int piece) {
   while (true) {
     u32* counter = p.counters + 2 * place_of(s, first) + (step > 1);
     sync_workers();
-    if (!sync_workers_any(threadIdx.x == 0 && count_arrival(counter, count - 1) == count - 1)) return;
+    if (!sync_workers_any(thread() == 0 && count_arrival(counter, count - 1) == count - 1)) return;
     const bool is_final = step > 1 || s.pieces <= group;
     merge_group(p, s, first, count, step, is_final);
     if (is_final) return;

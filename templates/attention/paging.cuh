@@ -39,7 +39,7 @@ template <class Test> INLINE bool any_in_piece(const Item& item, Piece piece, in
   const int each = u32(high - low + item.tiles - 1) / item.tiles;
   bool found = false;
 #pragma unroll {{ 4 if beams or (a.page_size or 16) < 16 else 1 }}
-  for (int i = low + piece.begin * each + threadIdx.x; i < min(high, low + piece.end * each); i += WORKERS) found |= test(i);
+  for (int i = low + piece.begin * each + thread(); i < min(high, low + piece.end * each); i += WORKERS) found |= test(i);
   return found;
 }
 {% endif %}

@@ -24,7 +24,7 @@ template <bool ALIGNED> INLINE uint4 load_query_chunk(const Params& p, const Ite
 template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& item) {
   constexpr int ALL = ROWS * QUERY_CHUNKS, EACH = (ALL + WORKERS - 1) / WORKERS, AT_ONCE = !ALIGNED ? 1 : EACH < 9 ? EACH : 9;
 #pragma unroll 1
-  for (u32 first = threadIdx.x; first < ALL; first += AT_ONCE * WORKERS) {
+  for (u32 first = thread(); first < ALL; first += AT_ONCE * WORKERS) {
     uint4 chunks[AT_ONCE];
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
@@ -38,7 +38,7 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
 
 INLINE void rotate_queries(const Params& p, const Item& item) {
 #pragma unroll 1
-  for (u32 i = threadIdx.x; i < rows_of(item) * (KEY_SIZE / 2); i += WORKERS) {
+  for (u32 i = thread(); i < rows_of(item) * (KEY_SIZE / 2); i += WORKERS) {
     const int row = i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2);
     if (pair >= p.rotary_pairs) continue;
     const int2 columns = columns_of_pair(p, pair);
@@ -59,13 +59,13 @@ INLINE void rotate_queries(const Params& p, const Item& item) {
 INLINE void match_queries_to_keys() {
   constexpr int STEPS = QUERY_CHUNKS / 2, LANES = {{ t.query_lanes }};  // of each row
 #pragma unroll 1
-  for (u32 row = threadIdx.x / LANES; row < ROWS; row += WORKERS / LANES) {
+  for (u32 row = thread() / LANES; row < ROWS; row += WORKERS / LANES) {
     const auto chunk = [&](int i) -> uint4& { return *reinterpret_cast<uint4*>(shared().queries + QueryTile::chunk(row, i)); };
   {% if a.rescales_queries %}
     u32 bits = 0;
     const auto larger = [&](u32 pair) { bits = max(bits, max(pair << 16 & 0x7f800000, pair & 0x7f800000)); };
 #pragma unroll 1
-    for (int i = threadIdx.x % LANES; i < STEPS; i += LANES) {
+    for (int i = thread() % LANES; i < STEPS; i += LANES) {
       const uint4 a = chunk(2 * i), b = chunk(2 * i + 1);
       larger(a.x), larger(a.y), larger(a.z), larger(a.w), larger(b.x), larger(b.y), larger(b.z), larger(b.w);
     }
@@ -73,11 +73,11 @@ INLINE void match_queries_to_keys() {
     for (int step = 1; step < LANES; step *= 2) bits = max(bits, __shfl_xor_sync(ALL_LANES, bits, step));
     const u32 exponent = max(bits >> 23, 15) - 14;  // brings the largest below 2^15
     const float up = __uint_as_float((254 - exponent) << 23);
-    if (threadIdx.x % LANES == 0) shared().query_scales[row] = __uint_as_float(exponent << 23);
+    if (thread() % LANES == 0) shared().query_scales[row] = __uint_as_float(exponent << 23);
     const auto narrow = [&](u32 pair) { return pack2<f16>(unpack2<bf16>(pair).x * up, unpack2<bf16>(pair).y * up); };
   {% endif %}
 #pragma unroll 1
-    for (int i = threadIdx.x % LANES; i < STEPS; i += LANES) {
+    for (int i = thread() % LANES; i < STEPS; i += LANES) {
       const uint4 a = chunk(2 * i), b = chunk(2 * i + 1);
   {% set f = "narrow(%s)" if a.rescales_queries else "%s" %}
       chunk(2 * i) = { {{- f % "a.x" }}, {{ f % "a.z" }}, {{ f % "b.x" }}, {{ f % "b.z" -}} };
@@ -97,7 +97,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece) {
   if (p.q_aligned) copy_queries<true>(p, item);
   else copy_queries<false>(p, item);
 {% if a.draft_mask %}
-  for (int query = threadIdx.x; query < item.queries; query += WORKERS) shared().depths[query] = count_depth(p, item, query);
+  for (int query = thread(); query < item.queries; query += WORKERS) shared().depths[query] = count_depth(p, item, query);
 {% endif %}
 {% if t.family == "wgmma" and a.rope_style == "none" %}
   fence_async_proxy();

@@ -23,7 +23,7 @@ INLINE Cursor find_share(const Params& p) {
   }
 {% endif %}
   if (p.slots <= SEGMENTS) return {0, p.slots, 0, 0};  // list_segments sees them all, and works the share out
-  const int each = u32(p.slots + THREADS - 1) / THREADS, first = threadIdx.x * each;
+  const int each = u32(p.slots + THREADS - 1) / THREADS, first = thread() * each;
   u32 cost = 0;
 #pragma unroll 1
   for (int slot = first; slot < min(first + each, p.slots); ++slot) cost += cost_of(read_item(p, slot));

@@ -36,8 +36,18 @@ using Scores = Fragments<WARP_TOKENS>;
 using Output = Fragments<WARP_COLUMNS>;
 constexpr int OWN_TOKENS = WARP_TOKENS / 4, OWN_COLUMNS = WARP_COLUMNS / 4;
 
-INLINE u32 lane() { return threadIdx.x % 32; }
-INLINE u32 warp() { return threadIdx.x / 32; }
+{% if t.family == "mma" and t.accumulators > 128 %}
+// Read anew at each use. Otherwise the compiler holds what it derives from it in registers, and there are none to spare.
+INLINE u32 thread() {
+  u32 index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+{% else %}
+INLINE u32 thread() { return threadIdx.x; }
+{% endif %}
+INLINE u32 lane() { return thread() % 32; }
+INLINE u32 warp() { return thread() / 32; }
 INLINE u32 row_warp() { return warp() % ROW_WARPS; }
 INLINE u32 token_warp() { return warp() / ROW_WARPS % TOKEN_WARPS; }
 INLINE u32 column_warp() { return warp() / (ROW_WARPS * TOKEN_WARPS) % COLUMN_WARPS; }

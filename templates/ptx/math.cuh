@@ -1,17 +1,7 @@
-INLINE float exp2_fast(float x) {
+{% for name, instruction in [("exp2", "ex2.approx.ftz"), ("log2", "lg2.approx.ftz"), ("reciprocal", "rcp.approx.ftz"), ("tanh", "tanh.approx")] %}
+INLINE float {{ name }}_fast(float x) {
   float y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  asm("{{ instruction }}.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
-
-INLINE float log2_fast(float x) {
-  float y;
-  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
-
-INLINE float reciprocal_fast(float x) {
-  float y;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
+{% endfor %}

@@ -66,8 +66,7 @@ INLINE void attend_listed(const Params& p) {
       copy_values(p, s, tile, pages, stage);
       commit_copies();
 {% endif %}
-      const Weights weights = softmax.weigh(scores);
-      correct(output, weights);
+      softmax.exponentiate(scores).apply(output);
 {% if a.skip_softmax %}
       await_copies<0>();
       sync_workers();
@@ -78,9 +77,9 @@ INLINE void attend_listed(const Params& p) {
       }
   {% endif %}
 {% endif %}
-      add_values(output, weights, values_in(stage));
+      add_values(output, pack_weights(scores), values_in(stage));
     }
-    finish_piece(p, s, piece, rows, softmax, output, {{ "shared().queries" if t.joins_over_queries else "keys_in(stage)" }});
+    finish_piece(p, s, piece, rows, softmax, output{{ ", keys_in(stage)" if t.token_warps > 1 }});
   });
 }
 

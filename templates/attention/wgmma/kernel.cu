@@ -21,38 +21,11 @@
 
 {% include "attention/wgmma/products.cuh" %}
 
-INLINE void consume_listed(const Params& p, u32 group, Ring& ring{{ ", u32& handovers" if t.shares_weights }}) {
-  for_each_piece(p, [&](const Segment& s, Piece piece) {
-    const Rows rows = prepare_rows(p, s, piece);
-    Softmax softmax;
-    Output output = {};
-#pragma unroll 1
-    for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
-      const Tile tile = tile_of(s, index);
-      shared().filled[ring.stage].wait(ring.parity);
-      mend_tile(p, s, tile, ring.stage);
 {% if t.shares_weights %}
-      Weights weights;
-      if (group == 0) {
-        Scores scores = multiply_keys(group, keys_in(ring.stage));
-        make_logits(p, s, tile, rows, scores);
-        weights = softmax.weigh(scores);
-        give_weights(weights, handovers++ % 2);
-      } else {
-        weights = take_weights(handovers++ % 2);
-      }
-{% else %}
-      Scores scores = multiply_keys(group, keys_in(ring.stage));
-      make_logits(p, s, tile, rows, scores);
-      const Weights weights = softmax.weigh(scores);
+{% include "attention/wgmma/handover.cuh" %}
+
 {% endif %}
-      correct(output, weights);
-      add_values(group, output, weights, values_in(ring.stage));
-      if (lane() == 0) shared().emptied[ring.stage].arrive();
-    }
-    finish_piece(p, s, piece, rows, softmax, output, shared().queries);
-  });
-}
+{% include "attention/wgmma/consumer.cuh" %}
 
 // The workers and the producer meet when a list of segments is ready, and again when it is spent.
 INLINE void sync_list() { barrier<2, WORKERS + 32>(); }
@@ -64,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Ring ring;
   if (group == WORKERS / 128) {
 {% if threads > 256 %}
-    shed_registers<56>();
+    shed_registers<40>();
 {% endif %}
     if (warp() > WARPS) return;
     if (lane() == 0) {
@@ -89,15 +62,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
   } else {
 {% if threads > 256 %}
-    claim_registers<224>();
+    claim_registers<232>();
 {% endif %}
     fill_idle_rows(p, warp(), WARPS);
-{% if t.shares_weights %}
-    u32 handovers = 0;
-{% endif %}
     while (true) {
       sync_list();
-      consume_listed(p, group, ring{{ ", handovers" if t.shares_weights }});
+      consume_listed(p, group, ring);
       if (share_is_done(p, shared().cursor)) return;
       sync_list();
     }

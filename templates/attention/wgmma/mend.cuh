@@ -3,7 +3,7 @@ template <class Layout, class Chunk> INLINE void set_tokens(u8* memory, const Ti
   constexpr int CHUNKS = Layout::PANELS * 8;
   const int first = max(low - tile.start, 0), count = min(high - tile.start, TILE) - first;
 #pragma unroll 1
-  for (int i = threadIdx.x; i < count * CHUNKS; i += WORKERS) {
+  for (int i = thread(); i < count * CHUNKS; i += WORKERS) {
     const u32 row = first + u32(i) / CHUNKS, column = u32(i) % CHUNKS;
     *reinterpret_cast<uint4*>(memory + Layout::chunk(row, column)) = chunk(tile.start + row, column);
   }

@@ -2,8 +2,9 @@
 constexpr int BOX = {{ t.box_tokens }};
 
 struct Ring {
-  u32 stage = 0, parity = 0;
+  u32 stage = 0, parity = 0, turns = 0;
   INLINE void advance() {
+    ++turns;
     if (++stage == STAGES) stage = 0, parity ^= 1;
   }
 };

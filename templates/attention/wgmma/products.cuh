@@ -1,59 +1,31 @@
 {# The two products of a tile, by one warpgroup. The emulator cannot see a missing wgmma_fence, but ptxas reports one. #}
 // The same in all lanes as far as the compiler can tell, so that descriptors stay in uniform registers.
-INLINE u32 warpgroup() { return __shfl_sync(ALL_LANES, threadIdx.x / 128, 0); }
+INLINE u32 warpgroup() { return __shfl_sync(ALL_LANES, thread() / 128, 0); }
 
-INLINE Scores multiply_keys(u32 group, const u8* keys) {
-  const u64 q = matrix_descriptor(shared_address(shared().queries) + group % (ROW_WARPS / 4) * 64 * 128, 16);
-  const u64 k = matrix_descriptor(shared_address(keys), 16);
-  Scores scores;
+INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
+  const u32 q = matrix_descriptor(shared_address(shared().queries) + group % (ROW_WARPS / 4) * 64 * 128, 16);
+  const u32 k = matrix_descriptor(shared_address(keys), 16);
   wgmma_fence();
-  wgmma_set(scores.x[0], q, k);
-#pragma unroll
-  for (int step = 1; step < KEY_PADDED / 16; ++step)
-    wgmma_add(scores.x[0], advance_descriptor(q, step / 4 * QueryTile::PANEL_BYTES + step % 4 * 32),
-              advance_descriptor(k, step / 4 * KeyTile::PANEL_BYTES + step % 4 * 32));
+{% for step in range(t.key_padded // 16) %}
+  {% set offset = "%d * %%s::PANEL_BYTES + %d" % (step // 4, step % 4 * 32) %}
+  wgmma_{{ "add" if step else "set" }}<{{ offset % "QueryTile" }}, {{ offset % "KeyTile" }}>(scores.x[0], q, k);
+{% endfor %}
   wgmma_commit();
-  wgmma_wait<0>();
-  pin(scores.x[0]);
-  return scores;
 }
 
-INLINE void add_values(u32 group, Output& output, const Weights& weights, const u8* values) {
+INLINE void start_adding_values(u32 group, Output& output, const Weights& weights, const u8* values) {
   const u32 first_panel = group / (ROW_WARPS / 4) * (WARP_COLUMNS / 64);
-  const u64 v = matrix_descriptor(shared_address(values) + first_panel * ValueTile::PANEL_BYTES, ValueTile::PANEL_BYTES);
+  const u32 v = matrix_descriptor(shared_address(values) + first_panel * ValueTile::PANEL_BYTES, ValueTile::PANEL_BYTES);
   pin(output.x[0]);
   wgmma_fence();
-#pragma unroll
-  for (int step = 0; step < TILE / 16; ++step) wgmma_add(output.x[0], weights.x[step][0], advance_descriptor(v, step * 16 * 128));
+{% for step in range(t.tile_tokens // 16) %}
+  wgmma_add<{{ step }} * 16 * 128>(output.x[0], weights.x[{{ step }}][0], v);
+{% endfor %}
   wgmma_commit();
-  wgmma_wait<0>();
-  pin(output.x[0]);
-}
-{% if t.shares_weights %}
-
-// Values this wide take two warpgroups. The first alone works the weights out, and hands them over lane to lane.
-INLINE void give_weights(const Weights& weights, u32 parity) {
-  shared().weights_emptied.wait(parity ^ 1);
-#pragma unroll
-  for (int step = 0; step < TILE / 16; ++step) {
-    const u32 (&x)[4] = weights.x[step][0];
-    shared().weights[step][threadIdx.x] = {x[0], x[1], x[2], x[3]};
-  }
-  if (lane() % 4 == 0) for_own_rows([&](int row) { shared().corrections[own_row(row)] = weights.correction[row]; });
-  shared().weights_filled.arrive();
 }
 
-INLINE Weights take_weights(u32 parity) {
-  Weights weights;
-  shared().weights_filled.wait(parity);
-#pragma unroll
-  for (int step = 0; step < TILE / 16; ++step) {
-    const uint4 given = shared().weights[step][threadIdx.x - 128];
-    u32 (&x)[4] = weights.x[step][0];
-    x[0] = given.x, x[1] = given.y, x[2] = given.z, x[3] = given.w;
-  }
-  for_own_rows([&](int row) { weights.correction[row] = shared().corrections[own_row(row)]; });
-  shared().weights_emptied.arrive();
-  return weights;
+// PENDING products that were started after this one may go on.
+template <int PENDING, int COLUMNS> INLINE void await_product(Fragments<COLUMNS>& result) {
+  wgmma_wait<PENDING>();
+  pin(result.x[0]);
 }
-{% endif %}

@@ -70,6 +70,11 @@ class Tiling:
         return self.family == "wgmma" and self.column_warps > 1
 
     @property
+    def overlaps_softmax(self) -> bool:
+        """With the product of the tile before, whose stage it holds meanwhile."""
+        return self.family == "wgmma" and self.stages > 2 and not self.shares_weights
+
+    @property
     def key_padded(self) -> int:
         return round_up(self.shape.key_size, 32 // self.shape.kv_itemsize)
 
@@ -96,25 +101,11 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        loaded = self._loaded_stage_bytes
-        return loaded if self.joins_over_queries else max(loaded, round_up(self._staging_bytes(16), 128))
+        loaded = self.key_tile_bytes + (0 if self.shape.skip_softmax else self.value_tile_bytes)
+        return loaded if self.token_warps == 1 else max(loaded, round_up(self._staging_bytes(16), 128))
 
     @property
     def query_bytes(self) -> int:
-        loaded = self._loaded_query_bytes
-        return max(loaded, self._staging_bytes(16)) if self.joins_over_queries else loaded
-
-    @property
-    def joins_over_queries(self) -> bool:
-        """The epilogue borrows the queries' memory or the spent stage. TMA refills a stage at once."""
-        return self.family == "wgmma" or self._loaded_query_bytes > self._loaded_stage_bytes
-
-    @property
-    def _loaded_stage_bytes(self) -> int:
-        return self.key_tile_bytes + (0 if self.shape.skip_softmax else self.value_tile_bytes)
-
-    @property
-    def _loaded_query_bytes(self) -> int:
         return self.rows * round_up(2 * self.key_padded, 128)
 
     @property
@@ -147,9 +138,9 @@ class Tiling:
 
     @property
     def band(self) -> int:
-        """How many of each warp's columns the epilogue stages at once."""
-        room = self.query_bytes if self.joins_over_queries else self.stage_bytes
-        widest = max(band for band in range(16, self.warp_columns + 1, 16) if self._staging_bytes(band) <= room)
+        """How many of each warp's columns the token warps add up at once, in a spent stage."""
+        bands = range(16, self.warp_columns + 1, 16)
+        widest = max(band for band in bands if self._staging_bytes(band) <= self.stage_bytes)
         return round_up(ceil_div(self.warp_columns, ceil_div(self.warp_columns, widest)), 16)
 
     def _staging_bytes(self, band: int) -> int:

@@ -1,0 +1,70 @@
+{# The workers' loop over the tiles that the producer brings. #}
+INLINE void receive_tile(const Params& p, const Item& item, const Tile& tile, Ring ring) {
+  shared().filled[ring.stage].wait(ring.parity);
+  mend_tile(p, item, tile, ring.stage);
+}
+
+INLINE void release_stage(u32 stage) {
+  if (lane() == 0) shared().emptied[stage].arrive();
+}
+
+INLINE void consume_listed(const Params& p, u32 group, Ring& ring) {
+  for_each_piece(p, [&](const Segment& s, Piece piece) {
+    const Rows rows = prepare_rows(p, s, piece);
+    Softmax softmax;
+    Output output = {};
+{% if t.overlaps_softmax %}
+    // A tile's values are added while the next tile's softmax runs. The first turn adds with weights of zero.
+    Weights weights = {};
+    u32 behind = ring.stage;
+#pragma unroll 1
+    for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
+      const Tile tile = tile_of(s, index);
+      receive_tile(p, s, tile, ring);
+      Scores scores;
+      start_scores(group, scores, keys_in(ring.stage));
+      start_adding_values(group, output, weights, values_in(behind));
+      await_product<1>(scores);
+      make_logits(p, s, tile, rows, scores);
+      const Correction correction = softmax.exponentiate(scores);
+      pin(scores.x[0]);
+      shared().filled[ring.stage].wait(ring.parity);  // returns at once, but keeps ptxas from moving the next wait up; the emulator cannot see that
+      await_product<0>(output);
+      if (behind != ring.stage) release_stage(behind);
+      behind = ring.stage;
+      correction.apply(output);
+      weights = pack_weights(scores);
+    }
+    start_adding_values(group, output, weights, values_in(behind));
+    await_product<0>(output);
+    release_stage(behind);
+{% else %}
+#pragma unroll 1
+    for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
+      const Tile tile = tile_of(s, index);
+      receive_tile(p, s, tile, ring);
+      Correction correction;
+      Weights weights;
+      const auto weigh = [&] {
+        Scores scores;
+        start_scores(group, scores, keys_in(ring.stage));
+        await_product<0>(scores);
+        make_logits(p, s, tile, rows, scores);
+        correction = softmax.exponentiate(scores);
+        weights = pack_weights(scores);
+      };
+  {% if t.shares_weights %}
+      if (group == 0) weigh(), give_weights(weights, correction, ring.turns % 2);
+      else take_weights(weights, correction, ring.turns % 2);
+  {% else %}
+      weigh();
+  {% endif %}
+      correction.apply(output);
+      start_adding_values(group, output, weights, values_in(ring.stage));
+      await_product<0>(output);
+      release_stage(ring.stage);
+    }
+{% endif %}
+    finish_piece(p, s, piece, rows, softmax, output);
+  });
+}

@@ -1,0 +1,23 @@
+{# Values beyond 256 take two warpgroups. The first alone works the weights out, and hands them over lane to lane. #}
+INLINE void give_weights(const Weights& weights, const Correction& correction, u32 parity) {
+  shared().weights_emptied.wait(parity ^ 1);
+#pragma unroll
+  for (int step = 0; step < TILE / 16; ++step) {
+    const u32 (&x)[4] = weights.x[step][0];
+    shared().weights[step][thread()] = {x[0], x[1], x[2], x[3]};
+  }
+  if (lane() % 4 == 0) for_own_rows([&](int row) { shared().corrections[own_row(row)] = correction.factor[row]; });
+  shared().weights_filled.arrive();
+}
+
+INLINE void take_weights(Weights& weights, Correction& correction, u32 parity) {
+  shared().weights_filled.wait(parity);
+#pragma unroll
+  for (int step = 0; step < TILE / 16; ++step) {
+    const uint4 given = shared().weights[step][thread() - 128];
+    u32 (&x)[4] = weights.x[step][0];
+    x[0] = given.x, x[1] = given.y, x[2] = given.z, x[3] = given.w;
+  }
+  for_own_rows([&](int row) { correction.factor[row] = shared().corrections[own_row(row)]; });
+  shared().weights_emptied.arrive();
+}
