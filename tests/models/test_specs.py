@@ -78,6 +78,11 @@ def test_mla_calls_arrive_at_exactly_the_specs():
     assert sources(model.specs(tp=8)) == sources(engine.specs)
 
 
+def test_mla_with_fp8_queries_writes_and_merges_in_bfloat16():
+    specs = xqajit.read_model({"model_type": "deepseek_v3"}).specs(dtype="fp8")
+    assert {xqajit.MlaSpec(128, dtype="fp8"), xqajit.AppendMlaSpec("bf16", "fp8"), xqajit.MergeSpec()} < set(specs)
+
+
 @pytest.mark.parametrize("most", [1, 2, 3, 6, 22])
 def test_max_q_len_keeps_just_the_tiles_up_to_it(most):
     engine, cache, one = Recorder(), zeros(4, 16, 2, 24), np.int32([0])

@@ -114,6 +114,13 @@ def test_a_mistake_is_explained_and_located(read, text, explanation):
     assert "kernels.toml" in str(caught.value)
 
 
+def test_a_mistyped_model_beside_a_manifest_is_not_looked_for_on_the_hub(read, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    (tmp_path / "models").mkdir()
+    with pytest.raises(xqajit.SpecError, match=f"no such file: {tmp_path}/models/lama"):
+        read('[[model]]\nsource = "models/lama"')
+
+
 def test_too_many_kernels_are_refused_before_they_are_expanded(read):
     many, started = list(range(1, 20_001)), time.process_time()
     with pytest.raises(xqajit.SpecError, match="400,000,000 kernels"):

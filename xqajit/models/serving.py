@@ -1,13 +1,12 @@
 """The kernels that a layer needs, given how it will be served."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import product
 from typing import Any
 
 from xqajit.errors import SpecError
 from xqajit.jit.spec import Spec
+from xqajit.models.features import FEATURES, Change, combinations
 from xqajit.models.layer import Layer
 from xqajit.ops import rwkv_mix
 from xqajit.ops.append import AppendMlaSpec, AppendSpec
@@ -19,11 +18,8 @@ from xqajit.ops.rope import RopeSpec
 from xqajit.ops.rwkv import RwkvSpec
 from xqajit.ops.sdpa import SdpaSpec
 
-FEATURES = ("fused_append", "draft_mask", "skip_softmax", "batch_invariant", "fp8_output")
 _MLA_FEATURES = ("draft_mask", "batch_invariant")
 _STYLES = ("none", "neox", "gptj")
-
-Change = dict[str, Any]  # to a spec's fields
 
 
 @dataclass(frozen=True)
@@ -50,16 +46,14 @@ class Serving:
         own_style = layer.rope.style if layer.rope else "none"
         fused_style = own_style if self.rope_style is None or not layer.rope else self.rope_style
         fused = "fused_append" in self.features or self.rope_style not in (None, "none")
-        options = self._flags("draft_mask", "skip_softmax", "batch_invariant")
+        options = self._options("draft_mask", "skip_softmax", "batch_invariant", "fp8_output")
         if fused:
             options.append([{"fused_append": True, "rope_style": style} for style in ("none", fused_style)])
-        if "fp8_output" in self.features:
-            options.append([{"out_dtype": "float8_e4m3"}])
         if self.beam_width != 1:
             options.append([{"beam_width": self.beam_width}])
         heads = layer.head_size, layer.num_q_heads, layer.num_kv_heads
         plain = DecodeSpec(*heads, dtype=self.dtype, kv_dtype=self.kv_dtype, page_size=self.page_size)
-        for variant in _combinations(plain, options):
+        for variant in combinations(plain, options):
             yield from self._row_tiles(variant)
         for style in ("none", own_style, fused_style):
             yield AppendSpec(layer.head_size, self.dtype, self.kv_dtype, style)
@@ -75,17 +69,18 @@ class Serving:
                 raise SpecError(f"an MLA layer has no feature {name!r}; it has {' and '.join(_MLA_FEATURES)}")
         heads = layer.num_q_heads
         plain = MlaSpec(heads, layer.head_size, layer.v_size, self.dtype, self.kv_dtype, self.page_size)
-        for variant in _combinations(plain, self._flags(*_MLA_FEATURES)):
+        for variant in combinations(plain, self._options(*_MLA_FEATURES)):
             yield from self._row_tiles(variant)
-        yield AppendMlaSpec(self.dtype, self.kv_dtype)
+        dtype = plain.out_dtype  # q alone may be fp8
+        yield AppendMlaSpec(dtype, plain.kv_dtype)
         for style in (layer.rope.style, self.rope_style):
             if style and style != "none":
-                yield RopeSpec(layer.rope.rotary_dim, self.dtype, style)
-        yield MergeSpec(self.dtype)
+                yield RopeSpec(layer.rope.rotary_dim, dtype, style)
+        yield MergeSpec(dtype)
         # A prompt costs less arithmetic with its latents expanded into ordinary heads.
         key_size, value_size = layer.expanded_sizes
         yield ConcatMlaSpec()
-        yield from self._row_tiles(SdpaSpec(key_size, heads, heads, value_size, self.dtype))
+        yield from self._row_tiles(SdpaSpec(key_size, heads, heads, value_size, dtype))
 
     def _rwkv6(self, layer: Layer) -> Iterator[Spec]:
         self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "features")
@@ -93,8 +88,8 @@ class Serving:
         yield recurrence
         yield from rwkv_mix.specs(layer.head_size, recurrence.dtype)
 
-    def _flags(self, *names: str) -> list[list[Change]]:
-        return [[{name: True}] for name in names if name in self.features]
+    def _options(self, *names: str) -> list[list[Change]]:
+        return [[FEATURES[name]] for name in names if name in self.features]
 
     def _row_tiles(self, spec: Any) -> list[Spec]:
         tiles = spec.row_tile_variants()
@@ -107,11 +102,3 @@ class Serving:
         for field in fields(self):
             if field.name in names and (value := getattr(self, field.name)) != field.default:
                 raise SpecError(f"{field.name}={value!r} has no meaning for an {kind} layer; leave it out")
-
-
-def _combinations(plain: Spec, options: Sequence[Sequence[Change]]) -> Iterator[Spec]:
-    """`plain` with at most one change from each option. Each change must be possible alone."""
-    for chosen in product(*([{}, *option] for option in options)):
-        changes = [change for change in chosen if change]
-        with suppress(*([SpecError] if len(changes) > 1 else [])):
-            yield replace(plain, **{name: value for change in changes for name, value in change.items()})

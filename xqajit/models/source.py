@@ -13,7 +13,7 @@ from typing import Any
 from xqajit.errors import SpecError
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_FILE_SUFFIXES = (".json", ".toml", ".onnx")
+_FILE_SUFFIXES = (".json", ".toml", ".onnx", ".gguf", ".safetensors")
 _MOST_BYTES = 16 << 20
 
 
@@ -46,20 +46,22 @@ def load(source: Any) -> dict[str, Any]:
         raise SpecError(f"cannot read {source}: {error.strerror}") from error
 
 
+def is_hub_name(name: str, folder: Path) -> bool:
+    """Whether it has that form, and neither names nor points into something in `folder`."""
+    if not _HUB_NAME.fullmatch(name) or name.lower().endswith(_FILE_SUFFIXES):
+        return False
+    return not os.path.lexists(folder / name.partition("/")[0])
+
+
 def _locate(source: str | os.PathLike[str]) -> Path:
+    if isinstance(source, str) and is_hub_name(source, Path()):
+        return _download(source)
     path = Path(os.path.expanduser(source))
     if path.is_dir():
         path /= "config.json"
-    elif not path.exists() and isinstance(source, str) and _could_be_on_hub(source):
-        return _download(source)
     if not path.exists():
         raise MissingFile(f"no such file: {path}")
     return path
-
-
-def _could_be_on_hub(name: str) -> bool:
-    in_local_folder = "/" in name and Path(name).parent.is_dir()
-    return bool(_HUB_NAME.fullmatch(name)) and not name.lower().endswith(_FILE_SUFFIXES) and not in_local_folder
 
 
 def _download(name: str) -> Path:

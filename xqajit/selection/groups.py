@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import itertools
 import math
+import os
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,18 +14,12 @@ from typing import Any
 from xqajit.errors import SpecError
 from xqajit.jit.op import OPS, Op
 from xqajit.jit.spec import Spec
+from xqajit.models import read_model
+from xqajit.models.features import FEATURES, combinations
 
 MAX_KERNELS = 10_000
 MODEL_CHOICES = ("tp", "dtype", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len")
 EVERY_ROW_TILE = "all"
-# The field that each feature sets, and its value.
-_FEATURES: dict[str, tuple[str, Any]] = {
-    "fused_append": ("fused_append", True),
-    "draft_mask": ("draft_mask", True),
-    "skip_softmax": ("skip_softmax", True),
-    "batch_invariant": ("batch_invariant", True),
-    "fp8_output": ("out_dtype", "float8_e4m3"),
-}
 
 Axes = Mapping[str, Sequence[Any]]  # a list of values for each name; the lists multiply
 
@@ -38,7 +33,7 @@ class Group:
         """The group has at least this many kernels."""
         return math.prod(map(len, self.axes.values()))
 
-    def combinations(self) -> Iterator[dict[str, Any]]:
+    def settings(self) -> Iterator[dict[str, Any]]:
         return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values()))
 
     def specs(self) -> Iterable[Spec]:
@@ -56,7 +51,7 @@ class KernelGroup(Group):
         fields = dataclasses.fields(find_op(self.op).spec)
         names = [field.name for field in fields]
         require_known(self.axes, names, f"field of the op {self.op}")
-        features = [feature for feature, (name, _) in _FEATURES.items() if name in names]
+        features = [feature for feature, change in FEATURES.items() if set(change) <= set(names)]
         require_known(self.features, features, f"feature of the op {self.op}")
         if missing := [f.name for f in fields if f.default is dataclasses.MISSING and f.name not in self.axes]:
             raise SpecError(f"the op {self.op} needs {', '.join(missing)}")
@@ -65,22 +60,12 @@ class KernelGroup(Group):
         kind = find_op(self.op).spec
         # Neither TOML nor a flag has a null. Where a field cannot be None, "none" is one of its own values.
         nullable = [name for name, hint in typing.get_type_hints(kind).items() if type(None) in typing.get_args(hint)]
-        for values in self.combinations():
+        for values in self.settings():
             values |= {name: None for name in nullable if values.get(name) == "none"}
             if every_tile := values.get("max_q_len") == EVERY_ROW_TILE:
                 del values["max_q_len"]
-            for spec in self._with_features(kind(**values)):
+            for spec in combinations(kind(**values), [[FEATURES[name]] for name in self.features]):
                 yield from spec.row_tile_variants() if every_tile else [spec]
-
-    def _with_features(self, plain: Spec) -> Iterator[Any]:
-        """Every combination that exists. A feature that is impossible even alone is an error."""
-        for count in range(len(self.features) + 1):
-            for chosen in itertools.combinations(self.features, count):
-                try:
-                    yield dataclasses.replace(plain, **dict(_FEATURES[name] for name in chosen))
-                except SpecError:
-                    if count == 1:
-                        raise
 
 
 @dataclass(frozen=True)
@@ -91,10 +76,8 @@ class ModelGroup(Group):
     features: Sequence[str] = ()
 
     def specs(self) -> Iterator[Spec]:
-        from xqajit.models import read_model
-
         model = read_model(self.source)
-        for values in self.combinations():
+        for values in self.settings():
             values |= {name: None for name in ("kv_dtype", "page_size") if values.get(name) == "none"}
             if values.get("max_q_len") == EVERY_ROW_TILE:
                 del values["max_q_len"]
@@ -112,7 +95,7 @@ class OnnxGroup(Group):
             from xqajit.integrations.onnx import specs
         except ImportError as error:
             raise SpecError(f"reading it needs the extra onnx, as in pip install '.[onnx]': {error}") from None
-        if found := specs(self.path):
+        if found := specs(os.path.expanduser(self.path)):
             return found
         raise SpecError("the graph has no attention that xqajit can run")
 

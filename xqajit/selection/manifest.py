@@ -8,6 +8,7 @@ from typing import Any
 
 from xqajit.errors import SpecError
 from xqajit.jit.spec import Spec
+from xqajit.models.source import is_hub_name
 from xqajit.selection.groups import MODEL_CHOICES, Axes, Group, KernelGroup, ModelGroup, blaming, expand, require_known
 
 VERSION = 1
@@ -20,6 +21,8 @@ def read_manifest(path: str | os.PathLike[str]) -> list[Spec]:
 
 
 def manifest_groups(path: str | os.PathLike[str]) -> list[Group]:
+    if not isinstance(path, str | os.PathLike):
+        raise SpecError(f"path={path!r} must be a manifest's path")
     path = Path(os.path.expanduser(path))
     with blaming(str(path)):
         document = _parse(path)
@@ -66,7 +69,7 @@ def _kernels(where: str, table: dict[str, Any]) -> Group:
 def _model(where: str, table: dict[str, Any], folder: Path) -> Group:
     require_known(table, ("source", *MODEL_CHOICES, "features"), "key of a [[model]] entry")
     source = os.path.expanduser(_take_text(table, "source", "config.json"))
-    if (folder / source).exists() or source.startswith(".") or source.endswith(".json"):  # else it is a hub's name
+    if not is_hub_name(source, folder):
         source = str((folder / source).absolute())
     features = _listed(table.pop("features", []))
     return ModelGroup(where, _axes(table), source, [str(feature) for feature in features])
