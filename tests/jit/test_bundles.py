@@ -38,7 +38,7 @@ def test_a_bundle_serves_and_fills_the_disk_cache(folder, tmp_path, monkeypatch)
     found = [xqajit.Engine(tmp_path / "new", allow_compile=False).compile(ToySpec(), "sm_80") for _ in range(2)]
     assert [artifact.origin for artifact in found] == ["bundle", "disk"]
     assert found[0].cubin == xqajit.Engine().compile(ToySpec(), "sm_80").cubin
-    assert sorted(os.listdir(folder)) == sorted([f"{found[0].key}.xqk", "bundle.json"])
+    assert sorted(os.listdir(folder)) == sorted([f"{found[0].key}.xqk", "xqajit-bundle.json"])
 
 
 def test_one_path_is_one_bundle(folder):
@@ -71,7 +71,7 @@ def test_a_reader_never_sees_half_of_a_concurrent_export(folder):
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(export, range(64))) == {whole}
-    assert sorted(os.listdir(folder)) == sorted([path.name, "bundle.json"])
+    assert sorted(os.listdir(folder)) == sorted([path.name, "xqajit-bundle.json"])
 
 
 def test_a_miss_says_why(folder, tmp_path, monkeypatch):
@@ -111,6 +111,22 @@ def test_a_silent_store_is_waited_for_once_and_its_password_is_not_shown(monkeyp
             waits.append(time.monotonic() - started)
     assert waits[0] > 1 > waits[1]
     assert len(warned()) == 1 and "secret" not in warned()[0] + str(caught.value)
+
+
+def test_an_export_waits_once_for_a_store_that_stops_answering(tmp_path, monkeypatch):
+    asked, local = [], type(fsspec.filesystem("file"))
+    monkeypatch.setattr(bundles, "ANSWER_SECONDS", 1.1)
+    monkeypatch.setattr(local, "cat_file", lambda _, path: (asked.append(path), time.sleep(3)))
+    found = rows("warm", *TOY, "--set", "factor=2,3,4", "--jobs", 1, "--export", tmp_path / "mount", status=1)
+    assert len(asked) == 1 and all("no answer within" in row["failure"] for row in found)
+
+
+def test_a_file_that_cannot_be_read_is_not_called_absent(folder):
+    (path,) = folder.glob("*.xqk")
+    path.unlink()
+    path.mkdir()
+    with pytest.raises(xqajit.CacheMiss, match=r"cannot be read: .*Is a directory"):
+        serve(folder)
 
 
 @pytest.fixture

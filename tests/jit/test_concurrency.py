@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 import xqajit
+from tests.jit.test_store import made_up
 from tests.jit.toy import ToySpec
 from xqajit.jit import nvrtc, store
 from xqajit.jit.threads import fork_waits
@@ -75,8 +76,8 @@ def test_a_lock_holder_that_dies_or_stops_costs_a_compile(monkeypatch, warned, f
     assert len(warned()) == lines
 
 
-def test_a_writer_that_stops_delays_others_only_briefly(monkeypatch, warned):
-    monkeypatch.setattr(store, "WRITE_WAIT_SECONDS", 0.2)
+def test_a_writer_that_stops_is_waited_for_once(monkeypatch, warned):
+    monkeypatch.setattr(store, "WRITE_WAIT_SECONDS", 1)
 
     def stop_in_a_transaction(cache):
         with cache.transact():
@@ -84,7 +85,12 @@ def test_a_writer_that_stops_delays_others_only_briefly(monkeypatch, warned):
 
     with child(lambda: store.Store().update(stop_in_a_transaction)) as writer:
         os.waitid(os.P_PID, writer.pid, os.WSTOPPED | os.WNOWAIT)
-        assert origin() == "compiled" and len(warned()) == 1
+        waits, cache = [], store.Store()
+        for number in range(2):
+            started = time.monotonic()
+            cache.put(made_up(number))
+            waits.append(time.monotonic() - started)
+        assert waits[0] >= 1 > waits[1] and len(warned()) == 1
     assert [origin(), origin()] == ["compiled", "disk"]
 
 

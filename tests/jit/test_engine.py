@@ -1,4 +1,5 @@
 import logging
+import re
 import subprocess
 import sys
 import tomllib
@@ -111,6 +112,12 @@ def test_preload_loads_onto_the_gpu_unless_an_emulator_was_chosen(monkeypatch):
     assert ".target sm_89" in artifact.ptx and [program.cubin for program in loaded] == [artifact.cubin]
     (artifact,) = xqajit.Engine(emulator=xqajit.Emulator("sm_80")).preload([ToySpec()])
     assert ".target sm_80" in artifact.ptx and len(loaded) == 1
+
+
+def test_a_program_that_sets_up_no_logging_is_told_of_a_compile_but_not_of_a_hit():
+    program = "import xqajit\nfor _ in range(2): xqajit.Engine().compile(xqajit.MergeSpec(), 'sm_80')"
+    log = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stderr
+    assert re.fullmatch(r"compiled merge for sm_80 in [\d.]+ s\n", log)
 
 
 def test_a_hit_imports_nothing_that_only_a_miss_needs():

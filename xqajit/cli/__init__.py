@@ -1,5 +1,6 @@
 """The command line. The exit status is 0, 1 where a kernel or a check failed, and 2 for a wrong call."""
 
+import logging
 from typing import Any
 
 import click
@@ -28,7 +29,10 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[warm, sweep, show, cache, doctor])
+@click.group(
+    cls=_Commands, commands=[warm, sweep, show, cache, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="xqajit")
 def main() -> None:
     """Build, check and look into attention kernels. No command needs a GPU."""
+    logging.basicConfig(format="%(message)s")  # which leaves out each compile's line: the results have that

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from xqajit.jit.threads import fork_waits, within
 
 logger = logging.getLogger("xqajit")
 
-LABEL = "bundle.json"  # who exported last; read only to explain a miss
+LABEL = "xqajit-bundle.json"  # who exported last; read only to explain a miss
 ANSWER_SECONDS = 8.0
 UPLOAD_SECONDS = 60.0
 REST_SECONDS = 60.0  # after a slow failure, so that not every kernel waits for a store that is down
@@ -34,42 +35,34 @@ class Bundle:
         self.protocol = location.partition("://")[0] if self._is_url else "file"
         if self.protocol in ("http", "https") and "?" in location:
             raise InputError(f"bundle={str(self).partition('?')[0]}?… must name a folder, without a query")
-        self._fault: str | None = None
-        self._resting_until = 0.0
-        self._damaged: dict[str, str] = {}
+        self._reasons: dict[str, str] = {}  # why a key could not be read, as the rest of a sentence
+        self._warned = False
+        self._slow_failure, self._resting_until = "", 0.0
         self._file_system()  # so that a missing package shows at start-up
 
     def __str__(self) -> str:
         return _CREDENTIALS.sub("", self._location)
 
     def get(self, key: str) -> Entry | None:
-        started = time.monotonic()
-        if started < self._resting_until:
-            return None
         try:
             return Entry.decode(self._read(key + SUFFIX), key)
         except FileNotFoundError:
-            pass
+            self._reasons.pop(key, None)
         except DamagedEntry as error:
-            self._damaged[key] = str(error)
+            self._reasons[key] = f"has it, but {error}; export it again"
             logger.warning("ignoring %s%s in the bundle %s: %s", key, SUFFIX, self, error)
         except Exception as error:  # each store's client has errors of its own
-            if self._fault is None:
-                logger.warning("the bundle %s cannot be read: %s", self, describe(error))
-            self._fault = describe(error)
-            if time.monotonic() - started > _SLOW_SECONDS:
-                self._resting_until = time.monotonic() + REST_SECONDS
+            self._reasons[key] = f"cannot be read: {describe(error)}"
+            if not self._warned:
+                self._warned = True
+                logger.warning("the bundle %s %s", self, self._reasons[key])
         return None
 
     def why_missing(self, key: str) -> str:
-        if key in self._damaged:
-            return f"The bundle {self} has it, but {self._damaged[key]}; export it again."
-        return f"The bundle {self} {self.problem() or 'lacks it'}."
+        return f"The bundle {self} {self._reasons.get(key) or self.problem() or 'lacks it'}."
 
     def problem(self) -> str | None:
         """What keeps the whole bundle from serving this process, as the rest of a sentence."""
-        if time.monotonic() < self._resting_until:
-            return f"cannot be read: {self._fault}"
         try:
             label = json.loads(self._read(LABEL))
             theirs = {name: label[name] for name in _label()}
@@ -93,7 +86,7 @@ class Bundle:
             raise InputError(f"{self} can only be read; export to a folder or to s3://, and serve that")
         system, root = self._file_system()
         if not system.async_impl:  # an object store has no folders, and this would create a mistyped bucket
-            within(ANSWER_SECONDS, lambda: system.makedirs(root, exist_ok=True))
+            self._ask(ANSWER_SECONDS, lambda: system.makedirs(root, exist_ok=True))
         self._write(LABEL, json.dumps(_label()).encode() + b"\n", ANSWER_SECONDS)
 
     def put(self, entry: Entry) -> None:
@@ -105,7 +98,7 @@ class Bundle:
 
     def _read(self, name: str) -> bytes:
         system, root = self._file_system()
-        return within(ANSWER_SECONDS, lambda: system.cat_file(f"{root}/{name}"))
+        return self._ask(ANSWER_SECONDS, lambda: system.cat_file(f"{root}/{name}"))
 
     def _write(self, name: str, data: bytes, seconds: float) -> None:
         """A reader sees the whole file or none."""
@@ -123,7 +116,20 @@ class Bundle:
                 with suppress(OSError):
                     system.rm_file(partial)
 
-        within(seconds, write)
+        self._ask(seconds, write)
+
+    def _ask(self, seconds: float, request: Callable[[], Any]) -> Any:
+        started = time.monotonic()
+        if started < self._resting_until:
+            raise TimeoutError(self._slow_failure)
+        try:
+            return within(seconds, request)
+        except (FileNotFoundError, PermissionError):  # an answer; S3 gives the second for a missing file too
+            raise
+        except Exception as error:
+            if time.monotonic() - started > _SLOW_SECONDS:
+                self._slow_failure, self._resting_until = describe(error), time.monotonic() + REST_SECONDS
+            raise
 
     def _file_system(self) -> tuple[Any, str]:
         """Asked for each time: fsspec keeps one for each process, and a parent's is of no use after a fork."""

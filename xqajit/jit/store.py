@@ -17,6 +17,7 @@ logger = logging.getLogger("xqajit")
 
 COMPILE_WAIT_SECONDS = 20.0  # for another process's compile, after which we do it ourselves
 WRITE_WAIT_SECONDS = 5.0
+_STUCK_WAIT_SECONDS = 0.1  # for a lock that timed out the last time, since its holder has probably stopped
 _LOCK_DIGITS = 3  # of a key, which bounds the number of lock files
 
 
@@ -27,6 +28,7 @@ class Store:
         self.limit = settings.cache_bytes()
         self.fault: str | None = None  # the latest reason why the folder could not be used
         self._logged: dict[str, object] = {}
+        self._stuck: set[str] = set()
 
     def path(self, key: str) -> Path:
         return self.folder / (key + SUFFIX)
@@ -64,7 +66,7 @@ class Store:
             try:
                 stack.enter_context(self._lock(key[:_LOCK_DIGITS], COMPILE_WAIT_SECONDS))
             except TimeoutError:
-                logger.warning("another process has held a lock in %s for too long; compiling without it", self.folder)
+                self._log_once("lock", f"a lock in {self.folder} has been held for too long; compiling without it")
             except (OSError, NotImplementedError) as error:
                 self._failed(error)
             yield
@@ -98,7 +100,14 @@ class Store:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)
         self._require_private()
-        return FileLock(self.folder / "locks" / name).acquire(timeout=seconds, poll_interval=0.01)
+        try:
+            seconds = _STUCK_WAIT_SECONDS if name in self._stuck else seconds
+            held = FileLock(self.folder / "locks" / name).acquire(timeout=seconds, poll_interval=0.01)
+        except TimeoutError:
+            self._stuck.add(name)
+            raise
+        self._stuck.discard(name)
+        return held
 
     def _require_private(self) -> None:
         """Whoever can write to the folder chooses the code that we run."""

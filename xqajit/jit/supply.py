@@ -117,5 +117,7 @@ def _compile(order: Order) -> Entry:
     started = time.perf_counter()
     binary = nvrtc.compile_source(order.source, order.arch)
     seconds = round(time.perf_counter() - started, 3)
-    logger.info("compiled %s for %s in %.2f s", order.spec, order.arch, seconds)
+    # A program that has not set up logging shows only warnings, and its user should learn why a call was slow.
+    level = logging.INFO if logger.hasHandlers() else logging.WARNING
+    logger.log(level, "compiled %s for %s in %.2f s", order.spec, order.arch, seconds)
     return Entry(order.key, str(order.spec), str(order.arch), nvrtc.version(), seconds, binary)
