@@ -71,7 +71,9 @@ def test_import_and_warm_never_initialise_cuda(tmp_path):
 
 @pytest.mark.slow
 def test_sweep_and_preload_on_the_double_of_a_gpu(tmp_path):
-    (row,) = json.loads(run_on_double(tmp_path, sys.executable, "-m", "xqajit", "sweep", *MERGE, "--json"))
+    # This process cannot use the GPU, as a fork of one that has initialised CUDA cannot.
+    spoilt = "import sys, xqajit.cli; sys.modules['cupy'] = None; xqajit.cli.main()"
+    (row,) = json.loads(run_on_double(tmp_path, sys.executable, "-c", spoilt, "sweep", *MERGE, "--json"))
     assert row["ok"] and row["ran_on"] == "gpu" and row["gigabytes_per_second"] > 0
     assert rows("warm", *MERGE, "--arch", "sm_90a")[0]["origin"] == "disk"
     program = """

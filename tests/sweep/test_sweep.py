@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import shlex
@@ -14,8 +15,10 @@ import pytest
 import xqajit
 from tests.cli.program import TOY, rows, run
 from tests.jit import toy
+from xqajit.cli import output
 from xqajit.jit.op import OPS
 from xqajit.runtime import devices
+from xqajit.sweep import check
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -72,6 +75,17 @@ def test_a_worker_that_dies_hangs_or_checks_nothing_is_a_failure(monkeypatch):
     found = rows("sweep", *TOY, "--set", "factor=3,4,5,6", "--timeout", 2, status=1)
     for row, cause in zip(found, ["died: Killed", "within 2 s", "no case", "ZeroDivisionError"], strict=True):
         assert not row["ok"] and cause in row["failure"]
+    assert found[1]["command"].endswith("--timeout 2")
+
+
+def test_the_report_is_written_though_the_reader_has_closed_the_pipe(monkeypatch, tmp_path):
+    def closed(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr(output, "print_table", closed)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run("sweep", *TOY, "--report=~/report.html", status=1)
+    assert "1 of 1 passed" in (tmp_path / "report.html").read_text()
 
 
 def test_a_gpu_of_the_same_architecture_is_used_and_timed(monkeypatch, tmp_path):
@@ -84,6 +98,7 @@ def test_a_gpu_of_the_same_architecture_is_used_and_timed(monkeypatch, tmp_path)
             return nullcontext([1e-6, 3e-6])
 
     monkeypatch.setattr(devices, "probe", lambda: devices.Driver(13000, ["sm_86", "sm_90"], ""))
+    monkeypatch.setattr(check, "GPU_START_METHOD", "fork")  # so that the worker has the toy op and the stand-in
     monkeypatch.setitem(sys.modules, "xqajit.sweep.mirror", SimpleNamespace(MirrorEngine=StandIn))
     gpu, other = rows("sweep", "--op", "toy", "--arch", "sm_90a,sm_80", "--report", tmp_path / "report.html")
     assert (gpu["ran_on"], other["ran_on"], other["microseconds"]) == ("gpu", "emulator", None)

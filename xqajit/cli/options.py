@@ -12,6 +12,7 @@ from xqajit.errors import SpecError
 from xqajit.jit import nvrtc
 from xqajit.jit.arch import Arch
 from xqajit.jit.spec import Spec
+from xqajit.models import FEATURES
 from xqajit.runtime.devices import present_archs
 from xqajit.selection import Request
 from xqajit.selection.request import flag_of
@@ -50,7 +51,7 @@ def selection(command: Callable[..., Any]) -> Callable[..., Any]:
     parameters = [
         click.argument("sources", nargs=-1, metavar="[MODEL | MANIFEST.toml | FILE.onnx]..."),
         *(listed(flag_of(name), text) for name, text in _AXES.items()),
-        listed("--feature", "Adds variants: fused_append, draft_mask, skip_softmax, batch_invariant, fp8_output."),
+        listed("--feature", f"Adds variants: {', '.join(FEATURES)}."),
         click.option("--op", multiple=True, metavar="NAME", help="The op that flags describe.  [default: decode]"),
         click.option("--set", "fields", multiple=True, metavar="FIELD=LIST", help="Any other field of the op's spec."),
         listed("--arch", "Such as sm_80,sm_90a.  [default: the GPUs present]"),
@@ -81,6 +82,7 @@ def select(choices: dict[str, Any], arch_without_gpu: str | None) -> list[tuple[
 
 def output_file(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     """Checked before the work, so that none is lost to a mistyped folder."""
+    path = path and Path(os.path.expanduser(path))
     if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise click.BadParameter(f"{path.parent} is not a folder that can be written")
     return path

@@ -10,6 +10,8 @@ from xqajit.cli import options, output
 from xqajit.emulator import Emulator
 from xqajit.jit.batch import build_all
 from xqajit.jit.supply import Supply
+from xqajit.sweep import Result, check_all, render_report
+from xqajit.sweep.workers import DEFAULT_TIMEOUT
 
 
 @click.command()
@@ -24,7 +26,11 @@ from xqajit.jit.supply import Supply
     help="Write one self-contained page, with a pass/fail grid and plots.",
 )
 @click.option(
-    "--timeout", type=click.IntRange(1, 86400), default=900, show_default=True, help="Seconds for one kernel's cases."
+    "--timeout",
+    type=click.IntRange(1, 86400),
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    help="Seconds for one kernel's cases.",
 )
 @options.as_json
 def sweep(jobs: int, cache_dir: str | None, report: Path | None, timeout: int, as_json: bool, **choices: Any) -> None:
@@ -32,14 +38,21 @@ def sweep(jobs: int, cache_dir: str | None, report: Path | None, timeout: int, a
 
     The selection is that of warm. A kernel runs on a GPU of its architecture if there is one, and else on the emulator.
     """
-    from xqajit.sweep import check_all, render_report
-
     supply = Supply(cache_dir)
     kernels = options.select(choices, Emulator().arch)
     built = output.with_progress(build_all(supply, kernels, jobs), len(kernels), "compiling")
     results = output.with_progress(check_all(built, cache_dir, jobs, timeout), len(built), "checking")
     position = {kernel: index for index, kernel in enumerate(kernels)}
     results.sort(key=lambda result: position[result.built.spec, result.built.arch])
+    try:
+        _print(results, as_json)
+    finally:  # a reader that closes the pipe must not cost the report
+        if report:
+            report.write_text(render_report(results), encoding="utf-8", errors="replace")
+    sys.exit(int(not all(result.ok for result in results)))
+
+
+def _print(results: list[Result], as_json: bool) -> None:
     failed = [result for result in results if not result.ok]
     if as_json:
         output.print_json([result.as_json() for result in results])
@@ -49,12 +62,9 @@ def sweep(jobs: int, cache_dir: str | None, report: Path | None, timeout: int, a
         click.echo(f"{output.count(len(results))}: {len(results) - len(failed)} passed, {len(failed)} failed")
     for result in failed:
         output.print_failure(result.built, *result.failures, f"repeat: {result.command}")
-    if report:
-        report.write_text(render_report(results), encoding="utf-8")
-    sys.exit(int(bool(failed)))
 
 
-def _cells(result: Any) -> list[Any]:
+def _cells(result: Result) -> list[Any]:
     def number(value: float | None, form: str) -> str | None:
         return None if value is None else format(value, form)
 

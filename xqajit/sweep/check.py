@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from xqajit.emulator import Emulator, launcher  # noqa: F401 (imported here once, and not by each worker)
@@ -16,30 +17,36 @@ from xqajit.ops.cases import Case
 from xqajit.runtime import devices
 from xqajit.selection.request import flags_for
 from xqajit.sweep.result import CaseResult, Result
-from xqajit.sweep.workers import Task, run_tasks
+from xqajit.sweep.workers import DEFAULT_TIMEOUT, Task, run_tasks
+
+# A fork cannot use CUDA once its parent has initialised it, as importing transformers under a CUDA torch may do.
+GPU_START_METHOD = "spawn"
 
 
-def check_all(kernels: Sequence[Built], cache_dir: str | None, jobs: int, timeout: float) -> Iterator[Result]:
+def check_all(kernels: Sequence[Built], cache_dir: str | None, jobs: int, timeout: int) -> Iterator[Result]:
     """In the order in which they end."""
     emulated: list[Task] = []
     timed: list[Task] = []
     for built in kernels:
-        result = Result(built, _command(built, cache_dir))
+        result = Result(built, _command(built, cache_dir, timeout))
         if built.failure:
             yield result
             continue
         device = _gpu_of(built.arch)
         result.ran_on = "emulator" if device is None else "gpu"
         (emulated if device is None else timed).append(Task(result, partial(_check, built, cache_dir, device)))
-    for tasks, workers in ((emulated, jobs), (timed, 1)):  # a kernel that is timed has the machine to itself
-        for result, cases, fault in run_tasks(tasks, workers, timeout):
-            result.cases, result.fault = cases or [], fault
-            yield result
+    # A kernel that is timed has the machine to itself.
+    ended = chain(run_tasks(emulated, jobs, timeout, "fork"), run_tasks(timed, 1, timeout, GPU_START_METHOD))
+    for result, cases, fault in ended:
+        result.cases, result.fault = cases or [], fault
+        yield result
 
 
-def _command(built: Built, cache_dir: str | None) -> str:
-    cache = ["--cache-dir", cache_dir] if cache_dir else []
-    return shlex.join(["xqajit", "sweep", *flags_for(built.spec), "--arch", str(built.arch), *cache])
+def _command(built: Built, cache_dir: str | None, timeout: int) -> str:
+    words = ["xqajit", "sweep", *flags_for(built.spec), "--arch", str(built.arch)]
+    words += ["--cache-dir", cache_dir] if cache_dir else []
+    words += ["--timeout", str(timeout)] if timeout != DEFAULT_TIMEOUT else []
+    return shlex.join(words)
 
 
 def _gpu_of(arch: Arch) -> int | None:

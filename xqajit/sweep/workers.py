@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
+DEFAULT_TIMEOUT = 900  # seconds
+
 
 class Task(NamedTuple):
     label: Any
@@ -26,9 +28,9 @@ class _Worker(NamedTuple):
     deadline: float
 
 
-def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float) -> Iterator[Finished]:
-    """In the order in which they end. The workers are forked, so this process must not have initialised CUDA."""
-    context = multiprocessing.get_context("fork")
+def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float, start_method: str) -> Iterator[Finished]:
+    """In the order in which they end."""
+    context: Any = multiprocessing.get_context(start_method)
     waiting = deque(tasks)
     running: dict[Any, _Worker] = {}
     try:
@@ -36,7 +38,7 @@ def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float) -> Iterator[Fini
             while waiting and len(running) < jobs:
                 task, (receiver, sender) = waiting.popleft(), context.Pipe(duplex=False)
                 with sender:
-                    process = context.Process(target=_serve, args=(task, sender), daemon=True)
+                    process = context.Process(target=_serve, args=(task.work, sender), daemon=True)
                     process.start()
                 running[receiver] = _Worker(task.label, process, time.monotonic() + timeout)
             answered = wait(list(running), max(0, min(w.deadline for w in running.values()) - time.monotonic()))
@@ -54,10 +56,10 @@ def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float) -> Iterator[Fini
             _end(receiver, worker)
 
 
-def _serve(task: Task, sender: Connection) -> None:
+def _serve(work: Callable[[], Any], sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     try:
-        sender.send((task.work(), None))
+        sender.send((work(), None))
     except Exception as error:
         sender.send((None, f"{type(error).__name__}: {error}"))
 
