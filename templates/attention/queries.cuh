@@ -22,7 +22,7 @@ template <bool ALIGNED> INLINE uint4 load_query_chunk(const Params& p, const Ite
 }
 
 template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& item) {
-  constexpr int ALL = ROWS * QUERY_CHUNKS, EACH = (ALL + WORKERS - 1) / WORKERS, AT_ONCE = !ALIGNED ? 1 : EACH < 9 ? EACH : 9;
+  constexpr int ALL = ROWS * QUERY_CHUNKS, EACH = (ALL + WORKERS - 1) / WORKERS, AT_ONCE = !ALIGNED ? 1 : EACH <= 8 ? EACH : 6;
 #pragma unroll 1
   for (u32 first = thread(); first < ALL; first += AT_ONCE * WORKERS) {
     uint4 chunks[AT_ONCE];

@@ -14,17 +14,16 @@ INLINE float normaliser(const Params& p, Stats stats) {
   return stats.y == 0 ? 0 : factor;
 }
 
-template <bool ALIGNED> INLINE void store_four(Out* to, float4 x) {
+INLINE void store_four(const Params& p, Out* to, float4 x) {
   const u32 low = pack2<Out>(x.x, x.y), high = pack2<Out>(x.z, x.w);
 {% if fp8_output %}
-  if (ALIGNED) *reinterpret_cast<u32*>(to) = low | high << 16;
+  if (p.out_aligned) *reinterpret_cast<u32*>(to) = low | high << 16;
   else to[0].bits = low, to[1].bits = low >> 8, to[2].bits = high, to[3].bits = high >> 8;
 {% else %}
-  if (ALIGNED) *reinterpret_cast<uint2*>(to) = {low, high};
+  if (p.out_aligned) *reinterpret_cast<uint2*>(to) = {low, high};
   else to[0].bits = low, to[1].bits = low >> 16, to[2].bits = high, to[3].bits = high >> 16;
 {% endif %}
 }
-INLINE void store_four(const Params& p, Out* to, float4 x) { p.out_aligned ? store_four<true>(to, x) : store_four<false>(to, x); }
 
 INLINE Out* out_row(const Params& p, const Item& item, int row) {
   return p.out + offset_of(p.out_strides, item, query_of(item, row), head_of(p, item, row));

@@ -49,11 +49,12 @@ def test_uint8_stands_for_fp8(engine):
     assert decode(case, engine, **as_bytes, kv_dtype="e5m2", out=None)[0].tobytes() == check(case, engine)[0].tobytes()
 
 
-def test_any_strides_of_q_and_out(engine):
-    case = sample(small(), [300, 33])
-    q, out = poison((2, 2, 8, 67), np.float16)
-    q[::-1, :, 1:65] = case.arguments["q"]
-    case.arguments.update(q=q[::-1, :, 1:65], out=out[:, ::-1, 3:])
+@pytest.mark.parametrize("count", [2, 20])
+def test_any_strides_of_q_and_out(engine, count):
+    case = sample(small(), [900, 33], count)
+    q, out = poison((2, 2, count, 8, 67), np.float16)
+    q[::-1, ..., 1:65] = case.arguments["q"]
+    case.arguments.update(q=q[::-1, ..., 1:65], out=out[:, ::-1, :, 3:])
     check(case, engine)
     assert np.isnan(out[..., :3]).all()
 
