@@ -5,6 +5,7 @@ from typing import Any
 
 from xqajit.errors import InputError
 from xqajit.runtime.libraries import HOST, LIBRARY_OF, Library
+from xqajit.runtime.view import not_an_array
 
 _SEQUENCES = (list, tuple)
 
@@ -45,8 +46,7 @@ class Viewed:
         self._libraries: list[Library] = []
         self.arguments = {name: self._view(name, value) for name, value in arguments.items()}
         if not self._devices:
-            name, value = next(iter(arguments.items()))
-            raise InputError(f"{name} must be a NumPy, CuPy, PyTorch or DLPack array, not {type(value).__name__}")
+            raise not_an_array(*next(iter(arguments.items())))
         (first, self.device), *others = self._devices.items()
         for name, device in others:
             if device != self.device:

@@ -39,8 +39,15 @@ class StreamHandle:
 
 
 @contextmanager
+def on_device(ordinal: int) -> Iterator[None]:
+    """With the context that driver calls need, which a new thread lacks even where its device is the current one."""
+    with import_cupy().cuda.Device(ordinal) as device:
+        device.use()
+        yield
+
+
+@contextmanager
 def on_stream(device: int, handle: int) -> Iterator[None]:
     """CuPy's pool reuses a block in the order of the stream that was current when it was taken."""
-    cuda = import_cupy().cuda
-    with cuda.Device(device), cuda.Stream.from_external(StreamHandle(handle)):
+    with on_device(device), import_cupy().cuda.Stream.from_external(StreamHandle(handle)):
         yield

@@ -1,8 +1,9 @@
 """The driver calls that CuPy lacks."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from xqajit.emulator import TensorMap
 from xqajit.errors import DeviceError
 
 _TENSOR_MAP = np.dtype("V128")
+_TENSOR_MAPS_SINCE = 12000  # CUDA 12.0
 _SEMAPHORE_BYTES = 64
 _LIBC = ctypes.CDLL(None)
 _LIBC.malloc.restype = ctypes.c_void_p
@@ -62,23 +64,36 @@ def relaxed_capture() -> Iterator[None]:
         _call("cuThreadExchangeStreamCaptureMode", before)
 
 
+@cache
+def _tensor_map_encoder() -> Callable[..., int]:
+    """The driver's own function. It wants a map aligned to 64 bytes, and the bindings' wrapper aligns one to 16."""
+    address, _ = _call("cuGetProcAddress", b"cuTensorMapEncodeTiled", _TENSOR_MAPS_SINCE, 0)
+    if not address:
+        raise DeviceError("the driver lacks cuTensorMapEncodeTiled, which came with CUDA 12")
+    number, pointer = ctypes.c_uint32, ctypes.c_void_p
+    return ctypes.CFUNCTYPE(ctypes.c_int, pointer, number, number, *[pointer] * 5, *[number] * 4)(address)
+
+
 def encode_tensor_map(tensor_map: TensorMap, address: int) -> np.ndarray:
     """The 128 bytes of a map, as a kernel argument. The thread needs a current context."""
-    (encoded,) = _call(
-        "cuTensorMapEncodeTiled",
+    size, rank = _TENSOR_MAP.itemsize, len(tensor_map.dims)
+    room = np.zeros(2 * size, np.uint8)
+    encoded = room[-room.ctypes.data % size :][:size]
+    swizzle = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
+    status = _tensor_map_encoder()(
+        encoded.ctypes.data,
         getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.itemsize}"),
-        len(tensor_map.dims),
+        rank,
         address,
-        [cuda.cuuint64_t(size) for size in tensor_map.dims],
-        [cuda.cuuint64_t(stride) for stride in tensor_map.strides],
-        [cuda.cuuint32_t(size) for size in tensor_map.box],
-        [cuda.cuuint32_t(1)] * len(tensor_map.dims),
+        (ctypes.c_uint64 * rank)(*tensor_map.dims),
+        (ctypes.c_uint64 * rank)(*tensor_map.strides),
+        (ctypes.c_uint32 * rank)(*tensor_map.box),
+        (ctypes.c_uint32 * rank)(*[1] * rank),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(
-            cuda.CUtensorMapSwizzle,
-            f"CU_TENSOR_MAP_SWIZZLE_{f'{tensor_map.swizzle}B' if tensor_map.swizzle else 'NONE'}",
-        ),
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP.itemsize), _TENSOR_MAP)
+    if status:
+        raise DeviceError(f"cuTensorMapEncodeTiled failed with {cuda.CUresult(status).name} for {tensor_map}")
+    return encoded.view(_TENSOR_MAP)

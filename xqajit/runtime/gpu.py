@@ -12,7 +12,7 @@ import numpy as np
 from xqajit.emulator import TensorMap
 from xqajit.errors import DeviceError
 from xqajit.runtime import driver
-from xqajit.runtime.cupy_import import StreamHandle, import_cupy
+from xqajit.runtime.cupy_import import StreamHandle, import_cupy, on_device
 from xqajit.runtime.launcher import ScratchNeed, Workspace
 from xqajit.runtime.libraries import LEGACY_STREAM, PER_THREAD_STREAM
 from xqajit.runtime.record import Program, Step
@@ -29,12 +29,12 @@ class GpuLauncher:
     def __init__(self, ordinal: int) -> None:
         self._cupy = import_cupy()
         self._runtime = self._cupy.cuda.runtime
-        self._ordinal, self._device = ordinal, self._cupy.cuda.Device(ordinal)
+        self._ordinal, device = ordinal, self._cupy.cuda.Device(ordinal)
         try:
             # CuPy's own copy of the runtime starts here, perhaps while another library captures a graph.
-            with self._device, driver.relaxed_capture():
-                self.arch = f"sm_{self._device.compute_capability}"
-                self.sm_count: int = self._device.attributes["MultiProcessorCount"]
+            with on_device(ordinal), driver.relaxed_capture():
+                self.arch = f"sm_{device.compute_capability}"
+                self.sm_count: int = device.attributes["MultiProcessorCount"]
         except RuntimeError as error:
             raise DeviceError(f"GPU {ordinal} cannot be used: {error}. {_ADVICE}") from error
         self._workspaces = Workspaces(ordinal)
@@ -70,7 +70,7 @@ class GpuLauncher:
 
     def _launch(self, function: Any, step: Step, arguments: list[np.ndarray], stream: StreamHandle) -> None:
         if self._runtime.getDevice() != self._ordinal:
-            with self._device:
+            with on_device(self._ordinal):
                 return self._launch(function, step, arguments, stream)
         program = step.program
         try:
@@ -80,14 +80,13 @@ class GpuLauncher:
             raise DeviceError(f"launching {program.entry} on {place} failed: {error}") from error
 
     def _encode(self, tensor_map: TensorMap, address: int) -> np.ndarray:
-        with self._device:
-            self._device.use()  # a new thread has no context until this, even on GPU 0
+        with on_device(self._ordinal):
             return driver.encode_tensor_map(tensor_map, address)
 
     def _load(self, program: Program) -> tuple[Any, np.dtype]:
         # RawModule takes a path, and the file system may be read-only, so the cubin goes in a file in memory.
         try:
-            with open(os.memfd_create("xqajit"), "wb") as file, self._device, driver.relaxed_capture():
+            with open(os.memfd_create("xqajit"), "wb") as file, on_device(self._ordinal), driver.relaxed_capture():
                 file.write(program.cubin)
                 file.flush()
                 kernel = self._cupy.RawModule(path=_fresh_path(file.fileno())).get_function(program.entry)

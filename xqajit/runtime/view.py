@@ -48,12 +48,17 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
 
 
+def not_an_array(name: str, value: object) -> InputError:
+    kind = "a list or tuple" if isinstance(value, list | tuple) else type(value).__name__  # ops get both as tuples
+    return InputError(f"{name} must be a NumPy, CuPy, PyTorch or DLPack array, not {kind}")
+
+
 def array(
     name: str, value: object, types: Sequence[str], shape: Sequence[int | str] | None = None, *, written: bool = False
 ) -> View:
     """Checks an array argument. A string in `shape` names an axis of any size."""
     if not isinstance(value, View):
-        raise InputError(f"{name} must be a NumPy, CuPy, PyTorch or DLPack array, not {type(value).__name__}")
+        raise not_an_array(name, value)
     if value.dtype not in types:
         raise InputError(f"{name} has type {value.dtype}; it must be {' or '.join(types)}")
     if shape is not None and not _matches(value.shape, shape):

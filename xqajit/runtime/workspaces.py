@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from xqajit.runtime import driver
-from xqajit.runtime.cupy_import import import_cupy
+from xqajit.runtime.cupy_import import import_cupy, on_device
 from xqajit.runtime.launcher import ScratchNeed, Workspace
 from xqajit.runtime.record import COUNTER_BYTES
 
@@ -69,7 +69,7 @@ class Workspaces:
 
 def _new_slab(ordinal: int) -> range:
     cuda, size = import_cupy().cuda, _QUEUES_PER_SLAB * COUNTER_BYTES
-    with cuda.Device(ordinal), driver.relaxed_capture():
+    with on_device(ordinal), driver.relaxed_capture():
         # Zeroed on a stream of our own, so that no graph records it and none of the caller's work is awaited.
         side, slab = cuda.Stream(non_blocking=True), cuda.runtime.malloc(size)
         cuda.runtime.memsetAsync(slab, 0, size, side.ptr)

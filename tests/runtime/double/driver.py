@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_int, c_uint32, c_uint64, c_void_p
 
-_SUCCESS, _INVALID_CONTEXT = 0, 201
+_SUCCESS, _INVALID_VALUE, _INVALID_CONTEXT = 0, 1, 201
 _CAPTURE_ACTIVE = 1
 _UINT8, _UINT16, _UINT32, _UINT64 = 0, 1, 2, 4
 
@@ -14,6 +14,8 @@ class Driver:
 
     def cuThreadExchangeStreamCaptureMode(self, mode: POINTER(c_int)):
         thread = self._gpu.thread
+        if not thread.has_context:
+            return _INVALID_CONTEXT
         mode[0], thread.capture_mode = thread.capture_mode, mode[0]
         return _SUCCESS
 
@@ -56,6 +58,8 @@ class Driver:
 
         if not self._gpu.thread.has_context:
             return _INVALID_CONTEXT
+        if encoded % 64:
+            return _INVALID_VALUE
         assert element_strides[:rank] == [1] * rank and not interleave and not fill
         itemsize = {_UINT8: 1, _UINT16: 2, _UINT32: 4, _UINT64: 8}[data_type]
         tensor_map = TensorMap(

@@ -4,8 +4,9 @@
 
 void *(*look_up)(const char *name);
 
-int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, void *status) {
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *status) {
   *function = !strcmp(name, "cuGetProcAddress") ? (void *)cuGetProcAddress_v2 : look_up(name);
+  if (status) *status = !*function;
   return 0;
 }
 

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import cupy
 import ml_dtypes
@@ -17,7 +18,7 @@ from tests.runtime.producer import Producer
 from xqajit.emulator import TensorMap
 from xqajit.jit.arch import Arch
 from xqajit.runtime.devices import present_archs, probe
-from xqajit.runtime.gpu import gpu_launcher
+from xqajit.runtime.gpu import GpuLauncher, gpu_launcher
 from xqajit.runtime.libraries import LIBRARY_OF
 
 
@@ -81,6 +82,14 @@ def test_a_tensor_map_is_encoded_once_for_each_array_even_in_a_new_thread(gpu):
     maps = [launched.arguments[1] for launched in gpu.launches]
     assert maps[0] == maps[2] != maps[1]
     assert gpu.tensor_maps[maps[1]] == TensorMap(second.data.ptr, 4, (4, 5), (16,), (4, 1), 32)
+
+
+def test_a_thread_without_a_context_can_start_a_launcher_and_load(gpu):
+    fresh, before = replace(program(Arch(90), False), key="fresh"), len(gpu.functions)
+    for work in partial(GpuLauncher, 0), partial(gpu_launcher(0).load, fresh):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+    assert len(gpu.functions) == before + 1
 
 
 def test_modules_are_told_apart_and_leave_no_open_file(gpu):
