@@ -30,6 +30,7 @@ def saved(model, folder):
         ("y = Attention<is_causal=1>(q, k, v, m)", {"m": "bool[2,1,5,6]"}),
         ("y = Attention(q, k, v, m)", {"m": "bool[5,4]"}),
         ("y = Attention(q, k, v, m)", {"m": "5,1"}),
+        ("t = Transpose(m) y = Attention(q, k, v, t)", {"m": "6,5"}),
         ("y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, v)", PACKED),
         ("y, nk, nv = Attention<is_causal=1>(q, k, v, , pk, pv)", PAST | {"outputs": PRESENT}),
         ("y, nk, nv = Attention(q, k, v, m, pk, pv)", PAST | {"outputs": PRESENT, "m": "5,8"}),

@@ -5,7 +5,7 @@ import pytest
 
 from tests.onnx.graphs import graph, op_types, results
 from tests.rope.streaming import assert_close
-from xqajit import InputError
+from xqajit import InputError, SpecError
 from xqajit.integrations.onnx import fuse_sdpa
 
 KT = "kt = Transpose<perm=[0,1,3,2]>(k)"
@@ -123,12 +123,20 @@ def test_attention_inside_a_branch():
         (f"{PLAIN} {TAIL}", {"v": "2,1,6,8"}),
         (f"{PLAIN} {TAIL}", {"q": "?,4,5,16", "k": "?,4,6,16", "v": "?,4,6,8"}),
         (f"{MASKED} {TAIL}", {"q": "2,4,1,16", "mask": "5,6"}),
+        (f"{MASKED} {TAIL}", {"k": "2,4,1,16", "mask": "5,6"}),
+        (f"{MASKED} {TAIL}", {"k": "2,4,one,16", "v": "2,4,t,8", "mask": "5,t"}),
+        ("a = Unknown(q) y = Softmax(a)", {"opset": 14}),  # which ONNX cannot convert, and need not
         (f"{PLAIN} {TAIL}", {"dtype": "double", "outputs": "double[?,?,?,?] y"}),
     ],
 )
 def test_a_near_miss_is_left_alone(nodes, options):
     model = graph(nodes, **options)
     assert fuse_sdpa(model) == (model, 0)
+
+
+def test_attention_in_a_model_that_cannot_reach_its_opset_is_refused():
+    with pytest.raises(SpecError, match="from opset 14 to 23"):
+        fuse_sdpa(graph(f"{PLAIN} p = Softmax(s) o = MatMul(p, v) y = Unknown(o)", opset=14))
 
 
 def test_a_path_is_not_a_model():

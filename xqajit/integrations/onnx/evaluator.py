@@ -45,8 +45,9 @@ class Attention(OpRun):
             hidden = 0 if mask.dtype.kind in "biu" else -np.inf  # sdpa refuses integers
             mask = np.concatenate([mask, np.full((*mask.shape[:-1], missing), hidden, mask.dtype)], axis=-1)
 
-        # The evaluator's transpositions are views, and the kernel wants each head in one piece.
+        # The evaluator's transpositions are views, and the kernel wants each row in one piece.
         q, k, v = map(np.ascontiguousarray, (q, k, v))
+        mask = None if mask is None else np.ascontiguousarray(mask)
         y = sdpa(q, k, v, mask, **options, engine=self.engine)
         if is_packed:
             y = y.swapaxes(1, 2).reshape(y.shape[0], y.shape[2], y.shape[1] * y.shape[3])

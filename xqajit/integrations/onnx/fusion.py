@@ -29,23 +29,24 @@ def fuse_in_place(model: ir.Model) -> int:
     """Leaves the model inlined and with all the shapes that can be inferred."""
     passes.InlinePass()(model)
     has_softmax = any(node.op_type == "Softmax" and node.domain == "" for node in model.graph.all_nodes())
-    if has_softmax:
-        _raise_opset(model)
+    opset = model.opset_imports.get("", 0)
+    is_recent = has_softmax and _raise_opset(model)
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
     try:
         count = pattern.rules().apply_to_model(model) if has_softmax else 0
     except FileNotFoundError as error:
         raise SpecError(f"the model's external data is missing: {error}") from error
+    if count and not is_recent:
+        raise SpecError(f"ONNX cannot convert this model from opset {opset} to {_OPSET}, which Attention needs")
     if count:
         passes.RemoveUnusedNodesPass()(model)
         passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
     return count
 
 
-def _raise_opset(model: ir.Model) -> None:
-    opset = model.opset_imports.get("", 0)
-    if opset < _OPSET:
+def _raise_opset(model: ir.Model) -> bool:
+    """Whether the model can now hold an Attention node."""
+    if model.opset_imports.get("", 0) < _OPSET:
         version_converter.convert_version(model, _OPSET, fallback=True)
-        if model.opset_imports.get("") != _OPSET:
-            raise SpecError(f"ONNX cannot convert this model from opset {opset} to {_OPSET}, which Attention needs")
     model.ir_version = max(model.ir_version, _IR_VERSION)
+    return model.opset_imports.get("", 0) >= _OPSET

@@ -50,6 +50,8 @@ def _replacement(op: Any, q: ir.Value, k: ir.Value, v: ir.Value, mask: ir.Value 
     heads_fit = same(q_dims[:2], (batch, heads)) or (same(q_dims[:1], [batch]) and heads == 1)
     if not heads_fit or not same(v_dims[:2], (batch, heads)) or (mask is not None and not _fits(mask, q_dims)):
         return None
+    if mask is not None and not _keeps_key_count(mask, tokens, v_dims[2]):
+        return None
 
     k, scale = _without_scale(k, scale)
     grouped_k, grouped_v = before_repeating(k, k_dims), before_repeating(v, v_dims)
@@ -121,6 +123,12 @@ def _fits(mask: ir.Value, q_dims: tuple[Dim, ...]) -> bool:
         return False
     pairs = zip(reversed(mask_dims[:-1]), reversed(q_dims[:-1]), strict=False)
     return all(own == 1 or same([own], [size]) or (isinstance(size, int) and size > 1) for own, size in pairs)
+
+
+def _keeps_key_count(mask: ir.Value, keys: Dim, values: Dim) -> bool:
+    """Add would repeat a single key's scores along a longer mask, for as many values."""
+    width = (dims(mask) or (1,))[-1]
+    return width == 1 or (isinstance(keys, int) and keys > 1) or same([keys], [width]) or same([keys], [values])
 
 
 def _inputs_survive(context: Any, q: ir.Value, k: ir.Value, v: ir.Value, mask: ir.Value | None, **_: Any) -> bool:
