@@ -121,6 +121,10 @@ def test_a_window_on_a_mask_that_looks_ahead_gives_nan():
         (FP8, {"kv_cache_sf": torch.zeros(1)}, "NVFP4"),
         (FP8, {"q_len_per_req": 3}, "no multiple"),
         (FP8, {"q_len_per_req": 2, "mask": torch.ones(1, 2, 2, dtype=torch.bool)}, "uint16"),
+        (torch.float16, {"bmm2_scale": torch.ones(16)}, "bmm2_scale is .* one float32 value"),
+        (torch.float16, {"bmm1_scale": None}, "bmm1_scale=None"),
+        (torch.float16, {"sinks": [0.0] * 4}, "sinks must be a torch.Tensor"),
+        (torch.float16, {"out": torch.empty(4, 2, 16).half()}, "out has shape"),
         (torch.float16, {"out": torch.empty(2, 4, 16, dtype=FP8)}, "8-bit kv_cache"),
     ],
 )

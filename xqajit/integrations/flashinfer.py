@@ -38,6 +38,10 @@ def xqa_batch_decode_with_kv_cache(
     `workspace_buffer`, `max_seq_len` and `enable_pdl` cannot change a result, and our kernel has no use for them.
     """
     k_cache, v_cache = _halves(kv_cache)
+    _require_tensors(query=query, block_tables=block_tables, seq_lens=seq_lens)
+    optional = {"out": out, "sinks": sinks, "mask": mask, "q_cu_seq_lens": q_cu_seq_lens}
+    _require_tensors(**{name: value for name, value in optional.items() if value is not None})
+    bmm1_scale, bmm2_scale = _scale("bmm1_scale", bmm1_scale, query), _scale("bmm2_scale", bmm2_scale, query)
     if kv_cache_sf is not None or k_cache.dtype in (torch.uint8, torch.float4_e2m1fn_x2):
         raise InputError(
             "an NVFP4 cache (uint8, with kv_cache_sf) is not supported; use float8_e4m3fn, float16 or bfloat16"
@@ -48,12 +52,13 @@ def xqa_batch_decode_with_kv_cache(
     window = checks.integer("window_left", window_left, -checks.INT_MAX, checks.INT_MAX - 1) + 1
     o_scale = checks.real("o_scale", 1.0 if o_scale is None else o_scale, positive=True)
     seq_lens, q_offsets = _signed(seq_lens), None if q_cu_seq_lens is None else _signed(q_cu_seq_lens)
+    flat_shape = query.shape
     if q_offsets is None and count > 1:
         if len(query) % count:
             raise InputError(f"query has {len(query)} tokens, which is no multiple of q_len_per_req={count}")
         query = query.unflatten(0, (-1, count))
-    if out is not None and out.numel() != query.numel():
-        raise InputError(f"out has shape {list(out.shape)}; it must be {list(query.shape)}")
+    if out is not None and out.shape not in (flat_shape, query.shape):
+        raise InputError(f"out has shape {list(out.shape)}; it must be {list(flat_shape)}")
     draft_mask = None if mask is None or count == 1 else _mask_words(mask, query, count)
     if draft_mask is not None and window > 0:
         seq_lens = seq_lens.masked_fill(_looks_ahead(draft_mask, q_offsets), -1)
@@ -71,7 +76,7 @@ def xqa_batch_decode_with_kv_cache(
     elif isinstance(bmm1_scale, Tensor):
         # Only an 8-bit cache has a scale that the kernel reads. The usual value leaves q as it is.
         options["scale"] = query.shape[-1] ** -0.5
-        query = (query.float() * (bmm1_scale.reshape(()) / options["scale"])).to(query.dtype)
+        query = (query.float() * (bmm1_scale / options["scale"])).to(query.dtype)
 
     result = decode_attention(
         query,
@@ -95,10 +100,26 @@ def xqa_batch_decode_with_kv_cache(
 
 def _halves(kv_cache: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     if isinstance(kv_cache, tuple | list) and len(kv_cache) == 2:
+        _require_tensors(k_cache=kv_cache[0], v_cache=kv_cache[1])
         return kv_cache[0], kv_cache[1]
     if not isinstance(kv_cache, Tensor) or kv_cache.ndim != 5 or kv_cache.shape[1] not in (1, 2):
         raise InputError("kv_cache must be a pair of tensors, or one of five axes whose second has size 1 or 2")
     return kv_cache[:, 0], kv_cache[:, -1]
+
+
+def _require_tensors(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise InputError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+
+
+def _scale(name: str, value: Any, query: Tensor) -> Scale:
+    if not isinstance(value, Tensor):
+        return checks.real(name, value)
+    if (value.dtype, value.numel(), value.device) != (torch.float32, 1, query.device):
+        given = f"{value.dtype} {list(value.shape)} on {value.device}"
+        raise InputError(f"{name} is {given}; it must be a float, or one float32 value on {query.device}")
+    return value.reshape(())
 
 
 def _signed(counts: Tensor) -> Tensor:
@@ -114,7 +135,7 @@ def _mask_words(mask: Tensor, query: Tensor, count: int) -> Tensor:
     shape = (*query.shape[:-2], -(-count // 32) * 2)
     if mask.dtype not in (torch.uint16, torch.int16) or mask.numel() != math.prod(shape):
         raise InputError(f"mask is {mask.dtype} {list(mask.shape)}; it must be torch.uint16 {list(shape)}")
-    return mask.reshape(shape).view(torch.int32)
+    return mask.reshape(shape).contiguous().view(torch.int32)
 
 
 def _looks_ahead(words: Tensor, q_offsets: Tensor | None) -> Tensor:

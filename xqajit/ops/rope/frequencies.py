@@ -12,6 +12,7 @@ from xqajit.errors import SpecError
 from xqajit.ops.rope.scaling import positive, scaled
 
 STYLES = ("neox", "gptj")
+_WIDEST = 2**16  # far beyond any head
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Rope:
     _inv_freq: bytes = field(init=False, repr=False)  # bytes keep their hash, and every call hashes its Rope
 
     def __post_init__(self) -> None:
-        if not _is_count(self.rotary_dim) or self.rotary_dim % 2:
-            raise SpecError(f"rotary_dim={self.rotary_dim!r} must be a positive even integer")
-        if self.style not in STYLES:
+        if not _is_count(self.rotary_dim) or self.rotary_dim % 2 or self.rotary_dim > _WIDEST:
+            raise SpecError(f"rotary_dim={self.rotary_dim!r} must be an even integer from 2 to {_WIDEST}")
+        if not isinstance(self.style, str) or self.style not in STYLES:
             raise SpecError(f"style={self.style!r} must be one of {', '.join(STYLES)}")
         if self.max_len is not None and not _is_count(self.max_len):
             raise SpecError(f"max_len={self.max_len!r} must be a positive integer")

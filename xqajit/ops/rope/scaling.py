@@ -1,6 +1,7 @@
 """RoPE's scaling types, with Hugging Face's names and formulas, in float64."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -16,7 +17,7 @@ _DESCRIPTIVE = {"partial_rotary_factor", "llama_4_scaling_beta", "finetuned", _O
 
 
 def positive(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+    if not isinstance(value, Real) or isinstance(value, bool) or not sys.float_info.min <= value <= sys.float_info.max:
         raise SpecError(f"{name}={value!r} must be a positive number")
     return float(value)
 
@@ -46,9 +47,14 @@ class _Scaling:
         """Configs write 0 as well as null for a number that they do not set."""
         return self.number(key) if self.get(key, 0) else None
 
+    def flag(self, key: str, default: bool) -> bool:
+        if not isinstance(value := self.get(key, default), bool | np.bool_):
+            raise SpecError(f"scaling[{key!r}]={value!r} must be True or False")
+        return bool(value)
+
     def per_pair(self, key: str) -> np.ndarray:
         values = self.get(key)
-        if np.shape(values) != (self.rotary_dim // 2,):
+        if np.asarray(values, object).shape != (self.rotary_dim // 2,):
             raise SpecError(f"scaling[{key!r}] must list rotary_dim/2 = {self.rotary_dim // 2} numbers")
         return np.array([positive(f"scaling[{key!r}][{index}]", value) for index, value in enumerate(values)])
 
@@ -120,7 +126,7 @@ def _yarn(scaling: _Scaling) -> Scaled:
 
     first = pair_that_turns(scaling.optional("beta_fast") or 32)
     last = pair_that_turns(scaling.optional("beta_slow") or 1)
-    if scaling.get("truncate", True):
+    if scaling.flag("truncate", True):
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, scaling.rotary_dim - 1)
     stretched = (np.arange(scaling.rotary_dim // 2) - first) / (last - first or 0.001)

@@ -7,12 +7,12 @@ from typing import Any
 
 from xqajit.errors import InputError
 from xqajit.runtime.cupy_import import import_cupy, on_stream
-from xqajit.runtime.libraries import LIBRARY_OF, CuPy, DLPack, Torch, stream_handle
+from xqajit.runtime.libraries import LIBRARY_OF, CuPy, NumPy, Torch, stream_handle
 
 
 def require_one_library(x: Any, weights: Mapping[str, Any]) -> None:
     library = type(LIBRARY_OF[type(x)])
-    if library is DLPack:
+    if library not in (NumPy, CuPy, Torch):
         raise InputError(f"x is a {type(x).__name__}; the dense products need NumPy, CuPy or PyTorch arrays")
     for name, weight in weights.items():
         if (other := LIBRARY_OF[type(weight)]) and type(other) is not library:
