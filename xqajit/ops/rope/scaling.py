@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -17,9 +18,10 @@ _DESCRIPTIVE = {"partial_rotary_factor", "llama_4_scaling_beta", "finetuned", _O
 
 
 def positive(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not sys.float_info.min <= value <= sys.float_info.max:
-        raise SpecError(f"{name}={value!r} must be a positive number")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, Real) and not isinstance(value, bool) and sys.float_info.min <= float(value) < math.inf:
+            return float(value)
+    raise SpecError(f"{name}={value!r} must be a positive number")
 
 
 class _Scaling:
