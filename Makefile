@@ -36,7 +36,8 @@ test-slow: $(VENV)/test$(CUDA).ready
 test-cuda12: $(VENV)-cuda12/ready
 	$(VENV)-cuda12/bin/python -c 'from xqajit.jit import nvrtc; assert nvrtc.version().startswith("12.8")'
 	$(VENV)-cuda12/bin/python examples/demo.py
-	$(VENV)-cuda12/bin/python -m pytest tests/runtime/test_compiled_code.py tests/runtime/test_double.py -m "not slow"
+	$(VENV)-cuda12/bin/python -m pytest -m "not slow" \
+		tests/runtime/test_compiled_code.py tests/runtime/test_double.py tests/attention/test_properties.py
 
 lint: $(VENV)/test$(CUDA).ready
 	$(BIN)/ruff check .

@@ -8,25 +8,27 @@ INLINE int pair_column(int n) { return n * 8; }
 INLINE float2 pair_at(Output& output, int row, int n) { return {output.at(row, 2 * n), output.at(row, 2 * n + 1)}; }
 {% endif %}
 
-INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output& output, const float (&factor)[OWN_ROWS]) {
-  const u32 first = column_warp() * WARP_COLUMNS + lane() % 4 * {{ 4 if a.quantized else 2 }};
-  const auto each_pair = [&](auto visit) {
+INLINE u32 first_column() { return column_warp() * WARP_COLUMNS + lane() % 4 * {{ 4 if a.quantized else 2 }}; }
+
+template <class Visit> INLINE void each_pair(Visit visit) {
 #pragma unroll
-    for (int n = 0; n < OWN_COLUMNS / 2; ++n)
-      if (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first + pair_column(n) < VALUE_SIZE) visit(n);
-  };
+  for (int n = 0; n < OWN_COLUMNS / 2; ++n)
+    if (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first_column() + pair_column(n) < VALUE_SIZE) visit(n);
+}
+
+INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output& output, const float (&factor)[OWN_ROWS]) {
   for_own_rows([&](int own) {
     const int row = own_row(own);
     if (row >= rows_of(s)) return;
     const auto pair = [&](int n) { return float2{pair_at(output, own, n).x * factor[own], pair_at(output, own, n).y * factor[own]}; };
     if (s.pieces > 1) {
-      float* to = reinterpret_cast<float*>(partial_of(p, s, piece.index).output[row]) + first;
+      float* to = reinterpret_cast<float*>(partial_of(p, s, piece.index).output[row]) + first_column();
       return each_pair([&](int n) { *reinterpret_cast<float2*>(to + pair_column(n)) = pair(n); });
     }
     u32 pairs[OWN_COLUMNS / 2];
 #pragma unroll
     for (int n = 0; n < OWN_COLUMNS / 2; ++n) pairs[n] = pack2<Out>(pair(n).x, pair(n).y);
-    Out* to = out_row(p, s, row) + first;
+    Out* to = out_row(p, s, row) + first_column();
     if (p.out_aligned) return each_pair([&](int n) { *reinterpret_cast<{{ "u16" if fp8_output else "u32" }}*>(to + pair_column(n)) = pairs[n]; });
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) each_pair([&](int n) { to[pair_column(n) + half].bits = pairs[n] >> half * 8 * sizeof(Out); });
