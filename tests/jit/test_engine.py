@@ -1,4 +1,6 @@
 import logging
+import os
+import pwd
 import re
 import subprocess
 import sys
@@ -9,9 +11,10 @@ import numpy as np
 import pytest
 
 import xqajit
+from tests.cli.program import TOY, run
 from tests.jit.toy import TEMPLATE, ToySpec
 from xqajit.jit import engine as engine_module
-from xqajit.jit import nvrtc
+from xqajit.jit import nvrtc, settings
 from xqajit.runtime import devices
 
 
@@ -56,7 +59,7 @@ def test_a_failed_compile_carries_the_log_and_leaves_no_lock_behind(templates):
 
 def test_the_environment_can_forbid_compiling(monkeypatch):
     monkeypatch.setenv("XQAJIT_NO_COMPILE", "1")
-    with pytest.raises(xqajit.CacheMiss):
+    with pytest.raises(xqajit.CacheMiss, match="XQAJIT_NO_COMPILE"):
         xqajit.Engine().compile(ToySpec(), "sm_80")
     monkeypatch.setenv("XQAJIT_NO_COMPILE", "0")
     assert xqajit.Engine().compile(ToySpec(), "sm_80").origin == "compiled"
@@ -92,6 +95,18 @@ def test_the_default_folder_is_the_users_and_private(monkeypatch, tmp_path):
     xqajit.Engine().compile(ToySpec(), "sm_80")
     (entry,) = (tmp_path / "xdg" / "xqajit").rglob("*.xqk")
     assert entry.parent.stat().st_mode & 0o777 == entry.parent.parent.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_user_without_a_home_can_serve_from_a_bundle(monkeypatch, tmp_path):
+    def unknown(uid):
+        raise KeyError(uid)
+
+    run("warm", *TOY, "--export", tmp_path / "bundle")
+    for name in ("XQAJIT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", unknown)
+    monkeypatch.setattr(settings, "_HOMELESS_CACHE_DIR", os.devnull)  # root could create the real one
+    assert xqajit.Engine(bundles=[tmp_path / "bundle"]).compile(ToySpec(), "sm_80").origin == "bundle"
 
 
 def test_preload_names_every_gap_in_one_manifest():

@@ -57,11 +57,12 @@ def test_a_damaged_database_loses_nothing(damage, warned):
     assert sorted(indexed(store)) == [made_up(1).key, made_up(2).key] and not warned()
 
 
-def test_a_wrong_size_in_the_database_evicts_nothing():
+@pytest.mark.parametrize(("name", "value"), [("size", 2**60), ("count", 0)])
+def test_a_wrong_number_in_the_database_evicts_nothing(name, value):
     store = Store()
     store.put(made_up(1))
     with closing(sqlite3.connect(store.folder / "cache.db")) as database, database:
-        database.execute("UPDATE Settings SET value = ? WHERE key = 'size'", [2**60])
+        database.execute("UPDATE Settings SET value = ? WHERE key = ?", [value, name])
     store.put(made_up(2))
     assert sorted(store.keys()) == [made_up(1).key, made_up(2).key]
 

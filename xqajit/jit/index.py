@@ -79,6 +79,7 @@ def _update(folder: Path, limit: int, change: Callable[[diskcache.Cache], object
         if not len(cache):
             with cache.transact():
                 for path in entry_files(folder):
-                    cache.set(path.stem, _ALREADY_ON_DISK)
+                    if path.stem not in cache:  # the count may be wrong, and storing a key again removes its file
+                        cache.set(path.stem, _ALREADY_ON_DISK)
         change(cache)
         cache.cull()

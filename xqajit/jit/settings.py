@@ -1,12 +1,14 @@
 """The XQAJIT_* environment variables."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from xqajit.errors import InputError
 
 MIB = 2**20
 _DEFAULT_CACHE_MIB = 4096
+_HOMELESS_CACHE_DIR = "/.cache/xqajit"  # containers give a user without a home "/"
 _SWITCH = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(["", "0", "false", "no", "off"], False)
 
 
@@ -42,4 +44,7 @@ def compiling_forbidden() -> bool:
 def _user_cache_dir() -> str:
     import platformdirs
 
-    return platformdirs.user_cache_dir("xqajit")
+    with suppress(RuntimeError):  # some releases raise where there is no home, and some leave the "~"
+        if os.path.isabs(folder := platformdirs.user_cache_dir("xqajit")):
+            return folder
+    return _HOMELESS_CACHE_DIR

@@ -64,7 +64,9 @@ class Supply:
             bundles = () if bundles is None else [bundles]
         self.store = Store(cache_dir)
         self.bundles = [Bundle(location) for location in list(bundles) or settings.bundles()]
-        self.allow_compile = not settings.compiling_forbidden() and allow_compile
+        by_environment = settings.compiling_forbidden()
+        self.allow_compile = allow_compile and not by_environment
+        self._forbidden_by = "XQAJIT_NO_COMPILE" if by_environment else "allow_compile=False"
 
     def fetch(self, order: Order) -> tuple[Entry, Origin]:
         if entry := self.store.get(order.key):
@@ -86,7 +88,7 @@ class Supply:
     def _miss(self, order: Order) -> CacheMiss:
         """The whole text is a manifest: what is not the entry is a comment."""
         notes = [
-            f"Compiling is forbidden, and {order.spec} for {order.arch} is in no cache or bundle.",
+            f"{self._forbidden_by} forbids compiling, and {order.spec} for {order.arch} is in no cache or bundle.",
             self._why_not_cached(order.key),
             *(bundle.why_missing(order.key) for bundle in self.bundles),
             f"Put this in a manifest, and run: xqajit warm MANIFEST.toml --arch {order.arch}",
