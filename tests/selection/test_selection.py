@@ -129,6 +129,11 @@ def test_too_many_kernels_are_refused_before_they_are_expanded(read):
     hundred = ",".join(map(str, range(1, 101)))
     flags = ["--op", "toy", "--set", f"factor={hundred}", "--set", f"note={hundred}"]
     assert "20,000 kernels" in run("warm", *flags, "--arch", "sm_80,sm_86", status=2).output
+    flags = ["--head-size", 64, "--num-q-heads", hundred, "--num-kv-heads", 1, "--max-q-len", hundred]
+    assert (
+        "40,000 kernels"
+        in run("warm", *flags, "--feature", "draft_mask,fp8_output", "--arch", "sm_80", status=2).output
+    )
 
 
 def test_a_model_is_the_same_by_flags_in_a_manifest_and_as_shipped(read, selected, tmp_path):

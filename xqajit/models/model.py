@@ -40,7 +40,7 @@ class Model:
         variants, in every combination that exists. `rope_style` adds the kernels for a runtime that pairs elements
         in that way, with the rotation fused into attention.
         """
-        names = (features,) if isinstance(features, str) else tuple(features or ())
+        names = (features,) if isinstance(features, str) else tuple(map(str, features or ()))
         dtype = self.dtype if dtype is None else dtype
         serving = Serving(dtype, kv_dtype, page_size, beam_width, rope_style, max_q_len, names)
         specs = [spec for layer in dict.fromkeys(self.layers) for spec in serving.specs(layer.shard(tp))]

@@ -28,10 +28,11 @@ Axes = Mapping[str, Sequence[Any]]  # a list of values for each name; the lists 
 class Group:
     where: str  # what an error is blamed on; empty for flags
     axes: Axes
+    features: Sequence[str] = dataclasses.field(default=(), kw_only=True)
 
     def size(self) -> int:
-        """The group has at least this many kernels."""
-        return math.prod(map(len, self.axes.values()))
+        """How many kernels are asked for, without the row tiles and whatever else a model adds."""
+        return math.prod(map(len, self.axes.values())) * 2 ** len(FEATURES.keys() & self.features)
 
     def settings(self) -> Iterator[dict[str, Any]]:
         return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values()))
@@ -45,7 +46,6 @@ class KernelGroup(Group):
     """One op's kernels, by their spec's fields."""
 
     op: str
-    features: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         fields = dataclasses.fields(find_op(self.op).spec)
@@ -73,7 +73,6 @@ class ModelGroup(Group):
     """All that serving a model needs."""
 
     source: str
-    features: Sequence[str] = ()
 
     def specs(self) -> Iterator[Spec]:
         model = read_model(self.source)
@@ -81,7 +80,7 @@ class ModelGroup(Group):
             values |= {name: None for name in ("kv_dtype", "page_size") if values.get(name) == "none"}
             if values.get("max_q_len") == EVERY_ROW_TILE:
                 del values["max_q_len"]
-            yield from model.specs(**values, features=tuple(self.features))
+            yield from model.specs(**values, features=self.features)
 
 
 @dataclass(frozen=True)

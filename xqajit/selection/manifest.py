@@ -72,7 +72,7 @@ def _model(where: str, table: dict[str, Any], folder: Path) -> Group:
     if not is_hub_name(source, folder):
         source = str((folder / source).absolute())
     features = _listed(table.pop("features", []))
-    return ModelGroup(where, _axes(table), source, [str(feature) for feature in features])
+    return ModelGroup(where, _axes(table), source, features=[str(feature) for feature in features])
 
 
 def _take_text(table: dict[str, Any], name: str, example: str) -> str:

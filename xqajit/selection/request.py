@@ -28,7 +28,7 @@ class Request:
             raise SpecError("give a model, a manifest, an ONNX file, or --head-size, --num-q-heads and --num-kv-heads")
         if "tp" in self.axes:
             raise SpecError("--tp divides a model's heads; without a model, give one rank's head counts")
-        return KernelGroup("", self.axes, self.op or "decode", self.features)
+        return KernelGroup("", self.axes, self.op or "decode", features=self.features)
 
     def _from_sources(self) -> list[Group]:
         if shapes := [flag_of(name) for name in self.axes if name not in MODEL_CHOICES] + ["--op"] * bool(self.op):
@@ -46,7 +46,7 @@ class Request:
             elif suffix == ".onnx":
                 groups.append(OnnxGroup(source, {}, source))
             else:
-                groups.append(ModelGroup(source, self.axes, source, self.features))
+                groups.append(ModelGroup(source, self.axes, source, features=self.features))
         return groups
 
 
