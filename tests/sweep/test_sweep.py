@@ -3,6 +3,7 @@ import os
 import re
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from contextlib import nullcontext
@@ -76,6 +77,17 @@ def test_a_worker_that_dies_hangs_or_checks_nothing_is_a_failure(monkeypatch):
     for row, cause in zip(found, ["died: Killed", "within 2 s", "no case", "ZeroDivisionError"], strict=True):
         assert not row["ok"] and cause in row["failure"]
     assert found[1]["command"].endswith("--timeout 2")
+
+
+def test_ctrl_c_during_a_fork_is_not_lost():
+    program = """
+import os, signal, time
+from xqajit.sweep.workers import Task, run_tasks
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.register_at_fork(after_in_parent=lambda: os.kill(os.getpid(), signal.SIGINT) or time.sleep(0.01))
+list(run_tasks([Task("quick", list)], 1, 30, "fork"))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == -signal.SIGINT
 
 
 def test_the_report_is_written_though_the_reader_has_closed_the_pipe(monkeypatch, tmp_path):

@@ -19,7 +19,7 @@ from xqajit.selection.request import flags_for
 from xqajit.sweep.result import CaseResult, Result
 from xqajit.sweep.workers import DEFAULT_TIMEOUT, Task, run_tasks
 
-# A fork cannot use CUDA once its parent has initialised it, as importing transformers under a CUDA torch may do.
+# A fork cannot use CUDA once its parent has initialised it, which any library that read a model might have done.
 GPU_START_METHOD = "spawn"
 
 

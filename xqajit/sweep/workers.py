@@ -5,6 +5,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
@@ -37,10 +38,10 @@ def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float, start_method: st
         while waiting or running:
             while waiting and len(running) < jobs:
                 task, (receiver, sender) = waiting.popleft(), context.Pipe(duplex=False)
-                with sender:
+                with _interrupt_deferred(), sender:
                     process = context.Process(target=_serve, args=(task.work, sender), daemon=True)
                     process.start()
-                running[receiver] = _Worker(task.label, process, time.monotonic() + timeout)
+                    running[receiver] = _Worker(task.label, process, time.monotonic() + timeout)
             answered = wait(list(running), max(0, min(w.deadline for w in running.values()) - time.monotonic()))
             for receiver, worker in list(running.items()):
                 if receiver in answered:
@@ -54,6 +55,19 @@ def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float, start_method: st
     finally:
         for receiver, worker in running.items():
             _end(receiver, worker)
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that is raised in a fork handler."""
+    arrived: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if arrived:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _serve(work: Callable[[], Any], sender: Connection) -> None:
