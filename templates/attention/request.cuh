@@ -77,8 +77,9 @@ INLINE const u32* draft_row(const Params& p, const Request& r, int query) {
   return p.draft_mask + offset_of(p.draft_strides, r, query, 0);
 }
 
-// A draft token's position beyond the prefix: the tokens that it sees, less one.
+// A draft token's position beyond the prefix: the tokens that it sees, less one, or else its index.
 INLINE int count_depth(const Params& p, const Request& r, int query) {
+  if (p.drafts_by_index) return query;
   int depth = -1;
 #pragma unroll 1
   for (int left = r.queries, word = 0; left > 0; left -= 32, ++word)

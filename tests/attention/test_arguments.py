@@ -28,6 +28,7 @@ CACHE = np.zeros((3, 16, 2, 68), np.float16)
         ("kv_layout", {"kv_layout": "nhd"}),
         ("kv_dtype", {"kv_dtype": "fp8"}),
         ("scale", {"scale": float("nan")}),
+        ("scale", {"scale": 10**400}),
         ("k_scale", {"k_scale": 2.0}),
         ("v_scale", {"v_scale": np.ones(1, np.float32)}),
         ("out_scale", {"out_scale": 0.5}),

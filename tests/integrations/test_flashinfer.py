@@ -107,11 +107,11 @@ def test_ragged_drafts_with_a_window():
     assert_close(result, reference(query, cache, 1.0, drafts, window_left=3))
 
 
-def test_a_window_on_a_mask_that_looks_ahead_gives_nan():
+@pytest.mark.parametrize("window_left", [0, 1, 3, 17])
+def test_a_window_counts_from_a_draft_tokens_index(window_left):
     query, cache = inputs(6)
-    result = call(query, cache, q_len_per_req=3, mask=packed([CHAIN, FULL]), window_left=3)
-    assert_close(result[0], reference(query, cache, 1.0, [CHAIN, FULL], window_left=3)[:3])
-    assert result[1].isnan().all()
+    result = call(query, cache, q_len_per_req=3, mask=packed([FULL, TREE]), window_left=window_left)
+    assert_close(result.flatten(0, 1), reference(query, cache, 1.0, [FULL, TREE], window_left=window_left))
 
 
 @pytest.mark.parametrize(

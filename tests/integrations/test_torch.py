@@ -166,3 +166,14 @@ def test_handles():
 def test_adapters_load_on_demand():
     check = "import sys, xqajit; xqajit.integrations; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_a_plain_function_in_compiled_code_runs_outside_the_graph(emulated):
+    engine, rope = emulated(), xqajit.Rope(8)
+
+    def rotate(x):
+        return xqajit.apply_rope(x + 1, torch.arange(len(x)), rope, engine=engine) * 2
+
+    compiled = torch.compile(rotate, backend="aot_eager")
+    for x in torch.randn(3, 2, 8), torch.randn(5, 2, 8):
+        assert compiled(x).equal(rotate(x))

@@ -60,8 +60,6 @@ def xqa_batch_decode_with_kv_cache(
     if out is not None and out.shape not in (flat_shape, query.shape):
         raise InputError(f"out has shape {list(out.shape)}; it must be {list(flat_shape)}")
     draft_mask = None if mask is None or count == 1 else _mask_words(mask, query, count)
-    if draft_mask is not None and window > 0:
-        seq_lens = seq_lens.masked_fill(_looks_ahead(draft_mask, q_offsets), -1)
 
     options: dict[str, Any] = {"scale": bmm1_scale}
     v_scale, quantized = _times(bmm2_scale, o_scale), k_cache.dtype.itemsize == 1
@@ -90,6 +88,7 @@ def xqa_batch_decode_with_kv_cache(
         q_offsets=q_offsets,
         max_q_len=None if q_offsets is None else count,
         draft_mask=draft_mask,
+        draft_positions="index",
         out=None if out is None else out.view(query.shape),
         **options,
     )
@@ -136,15 +135,3 @@ def _mask_words(mask: Tensor, query: Tensor, count: int) -> Tensor:
     if mask.dtype not in (torch.uint16, torch.int16) or mask.numel() != math.prod(shape):
         raise InputError(f"mask is {mask.dtype} {list(mask.shape)}; it must be torch.uint16 {list(shape)}")
     return mask.reshape(shape).contiguous().view(torch.int32)
-
-
-def _looks_ahead(words: Tensor, q_offsets: Tensor | None) -> Tensor:
-    """The requests whose first draft token sees the second.
-
-    We count a window from a token's depth in its tree, and FlashInfer from its index. For such a mask, which is no
-    tree, the two differ. The mask is on the device, so the request gets NaN in place of an error.
-    """
-    if q_offsets is None:
-        return words[:, 0, 0] & 2 != 0
-    first_rows = q_offsets[:-1].clamp(0, len(words) - 1)
-    return (words[first_rows, 0] & 2 != 0) & (q_offsets.diff() > 1)

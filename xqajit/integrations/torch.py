@@ -120,6 +120,7 @@ _QUERIES = (
 )
 _DECODE = (
     f"Tensor? page_table=None, {_CACHE}, float? scale=None, {_QUERIES}, SymInt? window=None, SymInt? chunk=None, "
+    'str draft_positions="depth", '
     "float? softcap=None, Tensor? sinks=None, Tensor? alibi_slopes=None, Tensor? beam_indices=None, "
     f"Tensor? prompt_lens=None, float? skip_softmax=None, ScalarType? out_dtype=None, {_scales('out')}"
 )

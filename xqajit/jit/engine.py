@@ -1,6 +1,7 @@
 """The factory's front: a spec in, a kernel out."""
 
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -124,6 +125,9 @@ def default_engine() -> Engine:
 
 def run(prepare: Prepare, arguments: dict[str, Any]) -> Any:
     """The body of every op's function, which passes its `locals()`."""
+    torch = sys.modules.get("torch")
+    if torch and torch.compiler.is_dynamo_compiling():  # it would trace the checks, the compiler and the launch
+        return torch.compiler.disable(run)(prepare, arguments)
     engine, stream = arguments.pop("engine"), arguments.pop("stream")
     if engine is None:
         engine = default_engine()

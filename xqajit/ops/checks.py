@@ -27,10 +27,11 @@ def integer(name: str, value: Any, lowest: int = 1, highest: int = INT_MAX) -> i
 
 
 def real(name: str, value: Any, *, positive: bool = False) -> float:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    number = (value if isinstance(value, int) else float(value)) if is_number else math.nan
     if not (_FLOAT_TINY if positive else -_FLOAT_MAX) <= number <= _FLOAT_MAX:
         raise InputError(f"{name}={shown(value)} must be a {'positive ' * positive}number that float32 can hold")
-    return number
+    return float(number)
 
 
 def flag(name: str, value: Any) -> bool:

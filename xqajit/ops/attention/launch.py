@@ -89,6 +89,7 @@ def _common_fields(attention: Attention) -> dict[str, Any]:
         "total_queries": queries.leading[0],
         "queries_are_keys": attention.causal,
         "causal": attention.causal,
+        "drafts_by_index": False,
         "window": attention.window or checks.INT_MAX,
         "chunk": attention.chunk or 0,
         # The kernel's logits are in base 2.

@@ -34,7 +34,7 @@ def declarations(tiling: Tiling) -> Iterator[str]:
     if shape.mask_dtype:
         yield from (f"const {dtypes.CUDA.get(shape.mask_dtype, 'u8')}* mask", "i64 mask_strides[3]", "int mask_length")
     if shape.draft_mask:
-        yield from ("const u32* draft_mask", "i64 draft_strides[3]")
+        yield from ("const u32* draft_mask", "i64 draft_strides[3]", "int drafts_by_index")
     if shape.skip_softmax:
         yield "float skip_factor"
     if shape.append:

@@ -19,7 +19,9 @@ def wgmma_obstacle(shape: AttentionShape, arch: Arch) -> str | None:
     if not arch.has_wgmma:
         return f"wgmma exists on sm_90a alone, not on {arch}"
     if shape.quantized:
-        return f"a {shape.kv_dtype} cache is widened in registers, and wgmma reads keys and values from shared memory"
+        return (
+            f"a cache of {shape.kv_dtype} is widened in registers, and wgmma reads keys and values from shared memory"
+        )
     if shape.page_size and shape.page_size < 8:
         return f"page_size={shape.page_size} is below the 8 tokens of a swizzled TMA box"
     if shape.beam_width > 1:

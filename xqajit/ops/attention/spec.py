@@ -30,11 +30,11 @@ class AttentionSpec(Spec):
 
     def row_tile_variants(self) -> list[Self]:
         """One spec for each row tile. Together they serve any number of queries."""
-        variants = {}
-        for count in range(max(ROW_TILES), 0, -1):
-            variant = replace(self, max_q_len=count)
-            variants[variant.shape()] = variant
-        return list(variants.values())[::-1]
+        group, variants = self.shape().group, dict[AttentionShape, Self]()
+        for filled in (0, *ROW_TILES[:-1]):
+            variant = replace(self, max_q_len=filled // group + 1)  # the first count that overflows that tile
+            variants.setdefault(variant.shape(), variant)
+        return list(variants.values())
 
     def differences(self, wanted: Any) -> list[str]:
         free = {*_TUNING_LIMITS}
