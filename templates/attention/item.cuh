@@ -9,7 +9,7 @@ INLINE Slot read_slot(const Params& p, int slot) {
   {% if not beams and not a.dense %}
   if (p.q_offsets) {
     // Each request's slots start here, which leaves room for its last, partial tile and needs no prefix sum.
-    const auto first_slot = [&](int request) { return (u32(__ldg(p.q_offsets + request)) * GROUP >> bits) + request; };
+    const auto first_slot = [&](int request) { return (first_query_of(p, request) * GROUP >> bits) + request; };
     int request = 0;
     for (int step = 1 << (31 - __clz(p.requests)); step; step /= 2)
       if (request + step < p.requests && first_slot(request + step) <= slot) request += step;
@@ -86,7 +86,8 @@ INLINE Item read_item(const Params& p, int slot_index) {
   return item;
 }
 
-INLINE int rows_of(const Item& item) { return min(ROWS, item.queries * GROUP - item.first_row); }
+// None, where the last siblings of a ragged request stand beyond its rows.
+INLINE int rows_of(const Item& item) { return max(0, min(ROWS, item.queries * GROUP - item.first_row)); }
 // A row beyond the item's last counts as one of the last query's, so that its addresses are valid.
 INLINE int query_of(const Item& item, int row) { return min(int(u32(item.first_row + row) / GROUP), item.queries - 1); }
 INLINE int head_of(const Params& p, const Item& item, int row) { return kv_head(p) * GROUP + u32(item.first_row + row) % GROUP; }

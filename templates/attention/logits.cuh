@@ -12,7 +12,7 @@ INLINE u32 visible_tokens(const Params& p, const Item& item, const Tile& tile, i
   u32 visible = 0;
 #pragma unroll 1
   for (int i = 0; i < OWN_TOKENS; ++i) {
-    const int token = tile.start + own_token(i), draft = token - prefix_of(p, item), at = key_position(p, item, token);
+    const int token = tile.start + own_token(i), draft = token - prefix_of(p, item), at = max(key_position(p, item, token), 0);
     if (token >= item.length || at < first || at >= chunk_end) continue;
     visible |= (draft < 0 ? 1 : __ldg(draft_row(p, item, query) + draft / 32) >> draft % 32 & 1) << i;
   }

@@ -38,7 +38,7 @@ INLINE int page_of_beam(const Params& p, const Item& item, int beam, int token) 
 template <class Test> INLINE bool any_in_piece(const Item& item, Piece piece, int low, int high, Test test) {
   const int each = u32(high - low + item.tiles - 1) / item.tiles;
   bool found = false;
-#pragma unroll {{ 4 if beams or (a.page_size or 16) < 16 else 1 }}
+#pragma unroll {{ 4 if beams or t.tiled or (a.page_size or 16) < 16 else 1 }}
   for (int i = low + piece.begin * each + thread(); i < min(high, low + piece.end * each); i += WORKERS) found |= test(i);
   return found;
 }

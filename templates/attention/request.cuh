@@ -8,6 +8,10 @@ struct Request {
   int live;    // neither padding nor bad data
 };
 
+{% if not beams and not a.dense %}
+INLINE u32 first_query_of(const Params& p, int request) { return max(0, min(__ldg(p.q_offsets + request), p.total_queries)); }
+
+{% endif %}
 INLINE Request read_request(const Params& p, int index) {
   Request r;
   r.index = index;

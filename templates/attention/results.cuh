@@ -60,8 +60,8 @@ INLINE void fill_idle_rows(const Params& p, u32 own, u32 warps) {
 {% if not beams and not a.dense %}
   if (p.q_offsets) {
     // The rows after the last request's, and any before the first's.
-    const auto offset = [&](int i) { return u32(max(0, min(__ldg(p.q_offsets + i), p.total_queries))); };
-    fill_heads(p, Request{0, 0, p.total_queries}, offset(p.requests) * Q_HEADS + first, (p.total_queries + offset(0)) * Q_HEADS, all);
+    const u32 from = first_query_of(p, p.requests), to = p.total_queries + first_query_of(p, 0);
+    fill_heads(p, Request{0, 0, p.total_queries}, from * Q_HEADS + first, to * Q_HEADS, all);
   }
 {% endif %}
 }

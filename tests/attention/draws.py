@@ -82,7 +82,7 @@ def draw_mla(seed, family):
     size, v_size = dice.pick([(576, 512), (576, 512), (576, 512), (320, 256), (48, 32), (328, 264)])
     dtype = dice.pick(["fp16", "bf16", "fp8"])
     spec = xqajit.MlaSpec(
-        dice.pick([1, 8, 16, 20, 64, 128]),
+        dice.pick([1, 8, 16, 40, 96, 128]),
         size,
         v_size,
         dtype=dtype,

@@ -47,6 +47,15 @@ def test_wild_offsets_stay_inside_the_arrays(emulated, most, offsets):
     assert out is case.arguments["out"]
 
 
+@pytest.mark.parametrize("most", [2, 70])
+def test_a_negative_offset(engine, most):
+    case = sample(small(), [90, 9], [1, 2])
+    want = check(case, engine)[0].astype(np.float64)
+    want[0] = np.nan
+    out, _ = decode(case, engine, q_offsets=np.int32([-3, 1, 3]), max_q_len=most, out=np.ones_like(case.arguments["q"]))
+    assert relative_error(out, want) < case.tolerance
+
+
 @pytest.mark.parametrize(
     ("width", "name", "index", "value", "rows"),
     [

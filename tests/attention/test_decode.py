@@ -80,9 +80,10 @@ def test_any_scale(engine, scale):
     check(sample(small(), [700], scale=scale), engine)
 
 
-@pytest.mark.parametrize("softcap", [0.5, 50.0, 1e8])
-def test_any_soft_cap(engine, softcap):
-    check(sample(small(), [100], softcap=softcap, scale=0.5), engine)
+@pytest.mark.parametrize(("softcap", "scale"), [(0.5, 0.5), (50.0, 0.5), (50.0, 4.0), (1e8, 0.5)])
+def test_any_soft_cap(engine, softcap, scale):
+    """The emulator's tanh is exact, so only a GPU shows its error on logits near the cap."""
+    check(sample(small(), [100], softcap=softcap, scale=scale), engine)
 
 
 def test_the_same_call_gives_the_same_bits(engine):

@@ -46,6 +46,12 @@ def test_prefill(emulated, family, lens, counts, sm_count):
     check(sample(small(**ONE_HEAD, family=family), lens, counts), emulated(sm_count=sm_count))
 
 
+@pytest.mark.parametrize(("family", "group"), [("mma", 48), ("wgmma", 96)])
+def test_a_sibling_without_rows_stays_idle(emulated, family, group):
+    spec = small(head_size=264, num_q_heads=group, num_kv_heads=1, rope_style="neox", family=family)
+    check(sample(spec, [400], [3], max_q_len=4), emulated(sm_count=4))
+
+
 def grid_of(spec, batch, count, capacity):
     queries = Queries((batch, count), batch, count)
     return choose_grid(tiling_of(plan(replace(spec, max_q_len=count), Arch(90))), queries, capacity, 132)
@@ -54,6 +60,10 @@ def grid_of(spec, batch, count, capacity):
 def test_row_tiles_of_one_sequence_run_side_by_side():
     assert grid_of(xqajit.MlaSpec(128), 64, 2, 8192).blocks == (4, 33, 1)
     assert grid_of(xqajit.DecodeSpec(128, 32, 8), 2, 8192, 8192).blocks == (256, 8, 2)
+
+
+def test_many_kv_heads_fill_their_waves():
+    assert grid_of(xqajit.DecodeSpec(128, 96, 96), 1, 300, 8192).blocks == (96, 4, 1)
 
 
 @pytest.mark.parametrize("batch_invariant", [False, True])

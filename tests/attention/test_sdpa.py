@@ -47,9 +47,20 @@ def test_a_row_masked_with_the_lowest_number_averages_as_in_torch(engine, dtype)
 def test_keys_that_tma_or_wide_loads_cannot_read(engine):
     case = sample()
     k = case.arguments["k"]
-    for odd in (np.broadcast_to(k[:1], k.shape), k[:, :, ::-1], np.concatenate([k[..., :1], k], -1)[..., 1:]):
+    for odd in (np.broadcast_to(k[:, :, :1], k.shape), k[:, :, ::-1], np.concatenate([k[..., :1], k], -1)[..., 1:]):
         case.arguments["k"] = odd
         check(case, engine, xqajit.sdpa)
+
+
+def test_broadcast_or_absent_keys_cause_no_compile(emulated):
+    case, engine = build(xqajit.SdpaSpec(64, 2, 2, dtype="float16"), "sample", 2, 70, 70), emulated()
+    kernel = engine.kernel(xqajit.SdpaSpec(64, 2, 2, dtype="float16", max_q_len=70))
+    k, v = case.arguments["k"], case.arguments["v"]
+    case.arguments.update(k=np.broadcast_to(k[:1], k.shape), v=np.broadcast_to(v[:, :1], v.shape))
+    assert case.error(kernel(**case.arguments), case.arguments) < case.tolerance
+    assert not kernel(**case.arguments | {"k": k[:, :, :0], "v": v[:, :, :0]})[0].any()
+    with pytest.raises(xqajit.InputError, match="k has a reversed axis"):
+        kernel(**case.arguments | {"k": k[::-1]})
 
 
 def test_causality_skips_hidden_tiles(emulated):

@@ -26,11 +26,11 @@ class Call:
         self.arch, self.sm_count = arch, sm_count
         self.allocated: list[View] = []
         self.steps: list[Step] = []
-        self._given, self._program, self._pinned = given, program, pinned
+        self._given, self._program, self.pinned = given, program, pinned
 
     def resolve(self, wanted: AnySpec) -> AnySpec:
         """The spec to launch: `wanted`, or that of the `Kernel` which was called, if it serves these arguments."""
-        pinned = self._pinned
+        pinned = self.pinned
         if pinned is None or type(pinned) is not type(wanted):
             return wanted
         for name in pinned.differences(wanted):

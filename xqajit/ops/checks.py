@@ -16,13 +16,9 @@ INT_MAX = 2**31 - 1
 _FLOAT_MAX, _FLOAT_TINY = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 
 
-def shown(value: object) -> str:
-    return f"an array of shape {list(value.shape)}" if isinstance(value, View) else repr(value)
-
-
 def integer(name: str, value: Any, lowest: int = 1, highest: int = INT_MAX) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or not lowest <= int(value) <= highest:
-        raise InputError(f"{name}={shown(value)} must be an integer from {lowest} to {highest}")
+        raise InputError(f"{name}={value!r} must be an integer from {lowest} to {highest}")
     return int(value)
 
 
@@ -30,19 +26,19 @@ def real(name: str, value: Any, *, positive: bool = False) -> float:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     number = (value if isinstance(value, int) else float(value)) if is_number else math.nan
     if not (_FLOAT_TINY if positive else -_FLOAT_MAX) <= number <= _FLOAT_MAX:
-        raise InputError(f"{name}={shown(value)} must be a {'positive ' * positive}number that float32 can hold")
+        raise InputError(f"{name}={value!r} must be a {'positive ' * positive}number that float32 can hold")
     return float(number)
 
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name}={shown(value)} must be True or False")
+        raise InputError(f"{name}={value!r} must be True or False")
     return bool(value)
 
 
 def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        raise InputError(f"{name}={shown(value)} must be one of {', '.join(allowed)}")
+        raise InputError(f"{name}={value!r} must be one of {', '.join(allowed)}")
     return value
 
 
@@ -78,7 +74,7 @@ def scale(name: str, value: Any, dtype: str, heads: int = 1) -> Scale:
     if value is None:
         return Scale()
     if dtype not in dtypes.QUANTIZED and (isinstance(value, View) or real(name, value) != 1.0):
-        raise InputError(f"{name}={shown(value)} was given for {dtype} data; only 8-bit types have a scale")
+        raise InputError(f"{name}={value!r} was given for {dtype} data; only 8-bit types have a scale")
     if not isinstance(value, View):
         return Scale(real(name, value, positive=True))
     array(name, value, ["float32"])

@@ -8,7 +8,7 @@ from xqajit import dtypes
 from xqajit.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class View:
     name: str
     slot: int  # where a call keeps this array's address
@@ -17,6 +17,10 @@ class View:
     dtype: str
     address_alignment: int = 16  # the largest power of two, up to 16, that divides the address
     writable: bool = True
+
+    def __repr__(self) -> str:
+        """As error messages show it."""
+        return f"an array of shape {list(self.shape)}"
 
     @property
     def ndim(self) -> int:

@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Ring ring;
   if (group == WORKERS / 128) {
 {% if threads > 256 %}
-    shed_registers<{{ 40 if t.overlaps_softmax else 56 }}>();
+    shed_registers<56>();
 {% endif %}
     if (warp() > WARPS) return;
     if (lane() == 0) {
@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
   } else {
 {% if threads > 256 %}
-    claim_registers<{{ 232 if t.overlaps_softmax else 224 }}>();
+    claim_registers<224>();
 {% endif %}
     fill_idle_rows(p, warp(), WARPS);
     while (true) {

@@ -17,6 +17,16 @@ INLINE int copied_end(const Params& p, const Item& item, const Tile& tile) {
   return tile.high;
 }
 
+// Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has one entry in the map.
+template <class Layout>
+INLINE void copy_boxes(const Params& p, const TensorMap& map, const i64 (&strides)[3], int page, int token, u8* memory, Mbarrier& filled) {
+  const int mapped_page = !is_page(p, page) ? -1 : strides[0] ? page : 0, mapped_head = strides[2] ? kv_head(p) : 0;
+#pragma unroll 1
+  for (int panel = 0; panel < Layout::PANELS; ++panel)
+    copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + lane() * BOX * 128, map, panel * 64, token_in_page(token),
+             mapped_head, mapped_page, filled);
+}
+
 INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const TensorMap& values, " if not a.values_in_keys }}Ring& ring) {
 #pragma unroll 1
   for (int i = 0; i < shared().listed; ++i) {
@@ -26,17 +36,14 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const Ten
       const Tile tile = tile_of(s, index);
       const int token = tile.start + lane() * BOX;
       const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < copied_end(p, s, tile);
-      const int page = live ? page_of(p, s.index, token) : -1;  // like any bad page, −1 is outside the tensor
+      const int page = live ? page_of(p, s.index, token) : -1;
       Mbarrier& filled = shared().filled[ring.stage];
       shared().emptied[ring.stage].wait(ring.parity ^ 1);
       if (lane() == 0) filled.arrive_expecting(KeyTile::BYTES{{ " + ValueTile::BYTES" if not a.values_in_keys }});
       sync_warp();  // or a lane could lag a lap and miss its phase; the emulator cannot see that, as its lanes keep step
       if (lane() >= TILE / BOX) continue;
-{% for name, layout in [("keys", "KeyTile"), ("values", "ValueTile")][:1 if a.values_in_keys else 2] %}
-#pragma unroll 1
-      for (int panel = 0; panel < {{ layout }}::PANELS; ++panel)
-        copy_box(shared_address({{ name }}_in(ring.stage)) + panel * {{ layout }}::PANEL_BYTES + lane() * BOX * 128, {{ name }}, panel * 64,
-                 token_in_page(token), kv_head(p), page, filled);
+{% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")][:1 if a.values_in_keys else 2] %}
+      copy_boxes<{{ layout }}>(p, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), filled);
 {% endfor %}
     }
   }

@@ -1,10 +1,11 @@
 {# The two products of a tile, by one warpgroup. The emulator cannot see a missing wgmma_fence, but ptxas reports one. #}
 // The same in all lanes as far as the compiler can tell, so that descriptors stay in uniform registers.
-INLINE u32 warpgroup() { return __shfl_sync(ALL_LANES, thread() / 128, 0); }
+INLINE u32 uniform(u32 x) { return __shfl_sync(ALL_LANES, x, 0); }
+INLINE u32 warpgroup() { return uniform(thread() / 128); }
 
 INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
-  const u32 q = matrix_descriptor(shared_address(shared().queries) + group % (ROW_WARPS / 4) * 64 * 128, 16);
-  const u32 k = matrix_descriptor(shared_address(keys), 16);
+  const u32 q = uniform(matrix_descriptor(shared_address(shared().queries) + group % (ROW_WARPS / 4) * 64 * 128, 16));
+  const u32 k = uniform(matrix_descriptor(shared_address(keys), 16));
   wgmma_fence();
 {% for step in range(t.key_padded // 16) %}
   {% set offset = "%d * %%s::PANEL_BYTES + %d" % (step // 4, step % 4 * 32) %}
@@ -15,7 +16,7 @@ INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
 
 INLINE void start_adding_values(u32 group, Output& output, const Weights& weights, const u8* values) {
   const u32 first_panel = group / (ROW_WARPS / 4) * (WARP_COLUMNS / 64);
-  const u32 v = matrix_descriptor(shared_address(values) + first_panel * ValueTile::PANEL_BYTES, ValueTile::PANEL_BYTES);
+  const u32 v = uniform(matrix_descriptor(shared_address(values) + first_panel * ValueTile::PANEL_BYTES, ValueTile::PANEL_BYTES));
   pin(output.x[0]);
   wgmma_fence();
 {% for step in range(t.tile_tokens // 16) %}

@@ -47,9 +47,18 @@ def choose_grid(tiling: Tiling, queries: Queries, capacity: int, sm_count: int) 
             f"{slots} row tiles with room for {capacity} tokens each are too many for one call; split the batch"
         )
     columns = shape.kv_heads << sibling_bits
-    shares = max(1, min(resident // columns, ceil_div(most_cost, 2 * tiling.item_cost)))
+    shares = max(1, min(_filling_shares(tiling, columns, resident), ceil_div(most_cost, 2 * tiling.item_cost)))
     partials = 2 * columns * shares * (tiling.most_pieces if shape.batch_invariant else shares > 1)
     return Grid((columns, shares, 1), slots, row_tiles, sibling_bits, scratch_bytes=partials * tiling.partial_bytes)
+
+
+def _filling_shares(tiling: Tiling, columns: int, resident: int) -> int:
+    """One wave of blocks. Where arithmetic is the limit and that would leave many SMs idle, a few fuller waves."""
+    for waves in range(1, _WAVES_WITHOUT_SPLITS + 1) if tiling.tiled else ():
+        shares = waves * resident // columns
+        if 0.9 * waves * resident <= shares * columns <= _MOST_BLOCKS:
+            return shares
+    return resident // columns
 
 
 def _sibling_bits(tiling: Tiling, queries: Queries, row_tiles: int, resident: int) -> int:

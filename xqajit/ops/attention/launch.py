@@ -59,20 +59,20 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention) -> V
             grid.blocks,
             {name: values[name] for name in plan.params.dtype.names or ()},
             [out, lse, scratch, counters, *(caches if values.get("k_new") else ())],
-            [(cache, _tensor_map(cache, tiling)) for cache in caches if tiling.family == "wgmma"],
+            [_tensor_map(call, cache, tiling) for cache in caches if tiling.family == "wgmma"],
         )
     return (out, lse) if lse else out
 
 
 def _servable(call: Call, spec: AttentionSpec, caches: list[View]) -> AttentionSpec:
-    """TMA takes no empty, reversed or broadcast axis. The mma family does."""
+    """TMA cannot step backwards, or stand still among a page's tokens. The mma family can."""
     resolved = call.resolve(spec)
-    odd = [c for c in caches if not c.size or any(n > 1 and s <= 0 for n, s in zip(c.shape, c.strides, strict=True))]
-    if tiling_of(call.plan(resolved)).family == "mma" or not odd:
+    odd = [c.name for c in caches if c.size and (min(c.strides) < 0 or (c.shape[1] > 1 and not c.strides[1]))]
+    if not odd or tiling_of(call.plan(resolved)).family == "mma":
         return resolved
-    if resolved.family == "wgmma":
-        raise InputError(f"family='wgmma' cannot read {odd[0].name}, which has an empty, reversed or broadcast axis")
-    return call.resolve(replace(spec, family="mma"))
+    if spec.family == "wgmma" or resolved is call.pinned:
+        raise InputError(f"{odd[0]} has a reversed axis or broadcast tokens, which only family='mma' can read")
+    return replace(spec, family="mma")
 
 
 def _common_fields(attention: Attention) -> dict[str, Any]:
@@ -104,8 +104,11 @@ def _common_fields(attention: Attention) -> dict[str, Any]:
     return fields
 
 
-def _tensor_map(cache: View, tiling: Tiling) -> TensorMap:
-    pages, tokens, heads, size = cache.shape
-    # An axis of one entry has no stride of its own, and the driver wants one.
-    page, token, head = (2 * (stride or size) for stride in cache.strides[:3])
-    return TensorMap(16, 2, (size, tokens, heads, pages), (token, head, page), (64, tiling.box_tokens, 1, 1), 128)
+def _tensor_map(call: Call, cache: View, tiling: Tiling) -> tuple[View, TensorMap]:
+    size = cache.shape[3]
+    # An axis that is never stepped along has one entry, and the driver still wants a stride for it.
+    axes = [(cache.shape[axis], cache.strides[axis]) if cache.strides[axis] else (1, size) for axis in (1, 2, 0)]
+    dims, strides = (size, *(count for count, _ in axes)), tuple(2 * stride for _, stride in axes)
+    # It wants an address too, though nothing is read from an empty cache.
+    memory = cache if cache.size else call.scratch(2 * size)
+    return memory, TensorMap(16, 2, dims, strides, (64, tiling.box_tokens, 1, 1), 128)

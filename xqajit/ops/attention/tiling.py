@@ -131,10 +131,16 @@ class Tiling:
 
     @property
     def bytes_in_flight_per_sm(self) -> int:
-        """While each block works on one stage."""
+        """In the stages that the blocks are not working on."""
         shape = self.shape
         elements = shape.key_size + (0 if shape.values_in_keys or shape.skip_softmax else shape.value_size)
-        return self.blocks_per_sm * (self.stages - 1) * self.tile_tokens * elements * shape.kv_itemsize
+        return (
+            self.blocks_per_sm
+            * (self.stages - 1 - self.overlaps_softmax)
+            * self.tile_tokens
+            * elements
+            * shape.kv_itemsize
+        )
 
     @property
     def band(self) -> int:

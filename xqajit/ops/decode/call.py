@@ -179,7 +179,7 @@ def _cache_fields(queries: Queries, cache: KvCache, given: dict[str, Any], dtype
 
 def _rope_fields(queries: Queries, rope: Any, positions: Any, size: int) -> dict[str, Any]:
     if not isinstance(rope, Rope):
-        raise InputError(f"rope={checks.shown(rope)} must be an xqajit.Rope")
+        raise InputError(f"rope={rope!r} must be an xqajit.Rope")
     if rope.rotary_dim > size:
         raise InputError(f"rope has rotary_dim={rope.rotary_dim}, beyond the head size of {size}")
     at = None if positions is None else queries.like("positions", positions, ["int32", "int64"])

@@ -6,7 +6,7 @@ from typing import Any
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import run
-from xqajit.ops import checks, runs
+from xqajit.ops import runs
 from xqajit.ops.merge.plan import AXES, PARTS, RUNS, THREADS
 from xqajit.ops.merge.spec import TYPES, MergeSpec
 from xqajit.runtime.view import View, array
@@ -41,7 +41,7 @@ def _prepare(call: Call, outs: Any, lses: Any, out: Any) -> tuple[View, View]:
 def _checked_parts(outs: Any, lses: Any) -> tuple[list[View], list[View]]:
     for name, parts in ("outs", outs), ("lses", lses):
         if not isinstance(parts, tuple) or not parts:
-            raise InputError(f"{name}={checks.shown(parts)} must be a list of arrays, one for each part")
+            raise InputError(f"{name}={parts!r} must be a list of arrays, one for each part")
     if len(outs) != len(lses):
         raise InputError(f"outs has {len(outs)} parts and lses has {len(lses)}; each part needs both")
     first = array("outs[0]", outs[0], TYPES)

@@ -6,7 +6,7 @@ from typing import Any
 from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.op import Plan
-from xqajit.ops import checks, indices, runs
+from xqajit.ops import indices, runs
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.runtime.params import Params
 from xqajit.runtime.view import View
@@ -39,7 +39,7 @@ def plan(
 
 def checked_rope(rope: Any, x: View) -> Rope:
     if not isinstance(rope, Rope):
-        raise InputError(f"rope={checks.shown(rope)} must be an xqajit.Rope")
+        raise InputError(f"rope={rope!r} must be an xqajit.Rope")
     if rope.rotary_dim > x.shape[-1]:
         raise InputError(f"rope has rotary_dim={rope.rotary_dim}, beyond {x.name}'s head size of {x.shape[-1]}")
     return rope
