@@ -4,26 +4,28 @@ INLINE bool has_new_tokens(const Params& p, const Item& item, const Tile& tile) 
   return p.k_new && min(tile.start + TILE, tile.high) > max(prefix_of(p, item), tile.low);
 }
 {% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")] %}
-  {% set rotates = side == "k" and a.rope_style != "none" %}
+  {% set rotates = side == "k" and shape.rope_style != "none" %}
 
 INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& tile, u8* {{ name }}) {
   const int prefix = prefix_of(p, item), first = max(max(tile.start, tile.low), prefix);
 #pragma unroll 1
   for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * (KEY_SIZE / 2); i += WORKERS) {
-    const int token = first + i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2), query = {{ "tile.beam" if beams else "token - prefix" }};
+    const int token = first + i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2);
+    const int query = {{ "tile.beam" if beams else "token - prefix" }};
     const int2 columns = {{ "columns_of_pair(p, pair)" if rotates else "{2 * pair, 2 * pair + 1}" }};
     const Query* from = p.{{ side }}_new + offset_of(p.{{ side }}_new_strides, item, query, kv_head(p));
     float2 x = {to_float(from[columns.x]), to_float(from[columns.y])};
   {% if rotates %}
     if (pair < p.rotary_pairs) x = rotate(x.x, x.y, rotation_of(p, item, query, pair));
   {% endif %}
-  {% if a.quantized %}
+  {% if shape.quantized %}
     const float scale = {{ scale(side ~ "_scale", "kv_head(p)") }};
     x = {unscale(x.x, scale), unscale(x.y, scale)};
   {% endif %}
     const Stored stored[2] = {from_float<Stored>(x.x), from_float<Stored>(x.y)};
-    *reinterpret_cast<Stored*>({{ name }} + {{ layout }}::byte(token - tile.start, columns.x * sizeof(Stored))) = stored[0];
-    *reinterpret_cast<Stored*>({{ name }} + {{ layout }}::byte(token - tile.start, columns.y * sizeof(Stored))) = stored[1];
+    const auto in_tile = [&](int column) { return {{ layout }}::byte(token - tile.start, column * sizeof(Stored)); };
+    *reinterpret_cast<Stored*>({{ name }} + in_tile(columns.x)) = stored[0];
+    *reinterpret_cast<Stored*>({{ name }} + in_tile(columns.y)) = stored[1];
 
     const bool owner = u32(query * GROUP - item.first_row) < ROWS;  // of the token's first row
     const int page = page_of(p, item.index{{ " * BEAMS + query" if beams }}, token);

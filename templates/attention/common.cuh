@@ -11,11 +11,11 @@
 
 {% include "attention/paging.cuh" %}
 
-{% if a.rope_style != "none" %}
+{% if shape.rope_style != "none" %}
 {% include "attention/rope.cuh" %}
 
 {% endif %}
-{% if a.append %}
+{% if shape.append %}
 {% include "attention/append.cuh" %}
 
 {% endif %}
@@ -27,8 +27,10 @@
 
 {% include "attention/results.cuh" %}
 
+{% include "attention/idle_rows.cuh" %}
+
 {% include "attention/merge.cuh" %}
 
-{% include "attention/store_staged.cuh" if t.token_warps > 1 else "attention/store_direct.cuh" %}
+{% include "attention/store_staged.cuh" if tiling.token_warps > 1 else "attention/store_direct.cuh" %}
 
 {% include "attention/epilogue.cuh" %}

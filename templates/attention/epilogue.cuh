@@ -1,7 +1,7 @@
 {# Ends a piece: joins the warps' stats, stores the output, and merges where the item was split. #}
 // A row's stats over all token warps. The sink joins the first piece alone.
 INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Rows& rows, int row) {
-{% if a.values_in_keys %}
+{% if shape.values_in_keys %}
   Stats total = {LOWEST, 0};
 {% else %}
   const float sink = p.sinks && piece.index == 0 ? __ldg(p.sinks + head_of(p, item, row)) * LOG2_E : -INF;
@@ -10,20 +10,22 @@ INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Ro
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w) total.x = fmaxf(total.x, shared().stats[w][row].x);
 #pragma unroll
-  for (int w = 0; w < TOKEN_WARPS; ++w) total.y += shared().stats[w][row].y * exp2_fast(shared().stats[w][row].x - total.x);
-{% if not a.values_in_keys %}
+  for (int w = 0; w < TOKEN_WARPS; ++w)
+    total.y += shared().stats[w][row].y * exp2_fast(shared().stats[w][row].x - total.x);
+{% if not shape.values_in_keys %}
   total.y += exp2_fast(sink - total.x);
 {% endif %}
 {% if beams %}
   const int beam = query_of(item, row);
   if (rows.spoilt >> beam & 1) total.y = is_padding(p, item, beam) ? 0 : NOT_A_NUMBER;
-{% elif not a.dense %}
+{% elif not shape.dense %}
   if (rows.spoilt) total.y = NOT_A_NUMBER;
 {% endif %}
   return total;
 }
 
-INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Softmax& softmax, Output& output{{ ", u8* spent_stage" if t.token_warps > 1 }}) {
+INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Softmax& softmax,
+    Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
   const bool speaks = column_warp() == 0 && lane() % 4 == 0;
   for_own_rows([&](int row) {
     float sum = softmax.sum[row] + __shfl_xor_sync(ALL_LANES, softmax.sum[row], 1);
@@ -35,11 +37,12 @@ INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const R
   for_own_rows([&](int own) {
     const int row = own_row(own);
     const Stats total = join_stats(p, s, piece, rows, row);
-    factor[own] = exp2_fast(shared().stats[token_warp()][row].x - total.x) * (s.pieces == 1 ? normaliser(p, total) : 1.f);
+    factor[own] = exp2_fast(shared().stats[token_warp()][row].x - total.x);
+    if (s.pieces == 1) factor[own] *= normaliser(p, total);
     if (!speaks || token_warp() > 0 || row >= rows_of(s)) return;
     if (s.pieces == 1) store_lse(p, s, row, total);
     else partial_of(p, s, piece.index).stats[0][row] = total;
   });
-  store_output(p, s, piece, output, factor{{ ", spent_stage" if t.token_warps > 1 }});
+  store_output(p, s, piece, output, factor{{ ", spent_stage" if tiling.token_warps > 1 }});
   if (s.pieces > 1) merge_pieces(p, s, piece.index);
 }

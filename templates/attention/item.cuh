@@ -3,10 +3,10 @@ struct Slot {
   int request, first_row, rows;  // the rows of all sibling blocks together
 };
 
-{% if t.tiled %}
+{% if tiling.tiled %}
 INLINE Slot read_slot(const Params& p, int slot) {
-  const int bits = {{ t.rows.bit_length() - 1 }} + p.sibling_bits;
-  {% if not beams and not a.dense %}
+  const int bits = {{ tiling.rows.bit_length() - 1 }} + p.sibling_bits;
+  {% if not beams and not shape.dense %}
   if (p.q_offsets) {
     // Each request's slots start here, which leaves room for its last, partial tile and needs no prefix sum.
     const auto first_slot = [&](int request) { return (first_query_of(p, request) * GROUP >> bits) + request; };
@@ -39,14 +39,14 @@ INLINE int tiles_between(int low, int high) { return high > low ? u32(high - 1) 
 INLINE Item read_item(const Params& p, int slot_index) {
   const Slot slot = read_slot(p, slot_index);
   Item item = {read_request(p, slot.request)};
-{% if t.tiled %}
+{% if tiling.tiled %}
   if (!item.live || u32(slot.first_row) >= item.queries * GROUP) return item;
   item.first_row = slot.first_row + sibling(p) * ROWS;
 {% else %}
   if (!item.live) return item;
 {% endif %}
   const int prefix = prefix_of(p, item);
-{% if not a.draft_mask %}
+{% if not shape.draft_mask %}
   const int first_query = u32(slot.first_row) / GROUP;
   const int last_query = min(item.queries - 1, u32(slot.first_row + slot.rows - 1) / GROUP);
 {% endif %}
@@ -58,7 +58,7 @@ INLINE Item read_item(const Params& p, int slot_index) {
   item.beam_tiles = tiles_between(item.prompt, item.length);
   item.tiles = item.prompt_tiles + (last_query - first_query + 1) * item.beam_tiles;
 {% else %}
-  {% if a.draft_mask %}
+  {% if shape.draft_mask %}
   item.open_low = first_visible(p, item.length - 1);
   item.open_high = prefix;
   if (item.open_low) {
@@ -73,7 +73,7 @@ INLINE Item read_item(const Params& p, int slot_index) {
     item.open_low = first_visible(p, prefix + last_query);
     item.high = prefix + last_query + 1;
     item.open_high = prefix + first_query + 1;
-    {% if a.dense %}
+    {% if shape.dense %}
     // Queries may stand before or beyond the keys. Rows that see nothing still take one masked tile.
     item.low = min(item.low, item.length - 1);
     item.high = max(item.low + 1, min(item.high, item.length));
@@ -90,7 +90,12 @@ INLINE Item read_item(const Params& p, int slot_index) {
 INLINE int rows_of(const Item& item) { return max(0, min(ROWS, item.queries * GROUP - item.first_row)); }
 // A row beyond the item's last counts as one of the last query's, so that its addresses are valid.
 INLINE int query_of(const Item& item, int row) { return min(int(u32(item.first_row + row) / GROUP), item.queries - 1); }
-INLINE int head_of(const Params& p, const Item& item, int row) { return kv_head(p) * GROUP + u32(item.first_row + row) % GROUP; }
+INLINE int head_of(const Params& p, const Item& item, int row) {
+  return kv_head(p) * GROUP + u32(item.first_row + row) % GROUP;
+}
+INLINE i64 row_offset(const Params& p, const i64 (&strides)[3], const Item& item, int row) {
+  return offset_of(strides, item, query_of(item, row), head_of(p, item, row));
+}
 
 struct Tile {
   int start;      // its first token

@@ -1,5 +1,5 @@
 {# From products to logits in base 2: scale, soft cap, ALiBi, masks. Most tiles need only the scale. #}
-{% if a.draft_mask %}
+{% if shape.draft_mask %}
 INLINE int key_position(const Params& p, const Item& item, int token) {
   const u32 draft = token - prefix_of(p, item);
   return draft < item.queries ? position_of(p, item, draft) : token;
@@ -12,7 +12,8 @@ INLINE u32 visible_tokens(const Params& p, const Item& item, const Tile& tile, i
   u32 visible = 0;
 #pragma unroll 1
   for (int i = 0; i < OWN_TOKENS; ++i) {
-    const int token = tile.start + own_token(i), draft = token - prefix_of(p, item), at = max(key_position(p, item, token), 0);
+    const int token = tile.start + own_token(i), draft = token - prefix_of(p, item);
+    const int at = max(key_position(p, item, token), 0);
     if (token >= item.length || at < first || at >= chunk_end) continue;
     visible |= (draft < 0 ? 1 : __ldg(draft_row(p, item, query) + draft / 32) >> draft % 32 & 1) << i;
   }
@@ -22,7 +23,7 @@ INLINE u32 visible_tokens(const Params& p, const Item& item, const Tile& tile, i
 {% endif %}
 INLINE void hide_unseen(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const int query = query_of(item, own_row(row));
-{% if a.draft_mask %}
+{% if shape.draft_mask %}
   const u32 visible = visible_tokens(p, item, tile, query);
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i)
@@ -40,7 +41,7 @@ INLINE void hide_unseen(const Params& p, const Item& item, const Tile& tile, Sco
     if (first + (i / 2 * 8 + i % 2) >= count) scores.at(row, i) = -INF;
 {% endif %}
 }
-{% if a.is_decode %}
+{% if shape.is_decode %}
 
 INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const float slope = __ldg(p.alibi_slopes + head_of(p, item, own_row(row))) * LOG2_E;
@@ -48,21 +49,21 @@ INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Score
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i) {
     const int token = tile.start + own_token(i);
-    scores.at(row, i) += slope * ({{ "key_position(p, item, token)" if a.draft_mask else "token" }} - position);
+    scores.at(row, i) += slope * ({{ "key_position(p, item, token)" if shape.draft_mask else "token" }} - position);
   }
 }
 {% endif %}
-{% if a.mask_dtype %}
+{% if shape.mask_dtype %}
 
 INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
-  const auto* mask = p.mask + offset_of(p.mask_strides, item, query_of(item, own_row(row)), head_of(p, item, own_row(row)));
+  const auto* mask = p.mask + row_offset(p, p.mask_strides, item, own_row(row));
   const auto first_entry = *mask;  // for all keys of a mask that is broadcast over them
   const int first = tile.start + own_token(0), left = p.mask_length - first;
   mask += first;
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i) {
     const auto entry = i / 2 * 8 + i % 2 < left ? mask[i / 2 * 8 + i % 2] : first_entry;
-  {% if a.mask_dtype == "bool" %}
+  {% if shape.mask_dtype == "bool" %}
     if (!entry) scores.at(row, i) = -INF;
   {% else %}
     // A type's lowest number must stay finite in base 2: a row of nothing else attends to all keys alike.
@@ -83,16 +84,16 @@ INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, con
 #pragma unroll
     for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) *= rows.scale[row];
   });
-{% if not a.values_in_keys %}
+{% if not shape.values_in_keys %}
   if (p.softcap) for_own_rows([&](int row) {
 #pragma unroll
     for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) = p.softcap * tanh_fast(scores.at(row, i));
   });
 {% endif %}
-{% if a.is_decode %}
+{% if shape.is_decode %}
   if (p.alibi_slopes) for_own_rows([&](int row) { add_alibi(p, item, tile, scores, row); });
 {% endif %}
-{% if a.mask_dtype %}
+{% if shape.mask_dtype %}
   for_own_rows([&](int row) { apply_mask(p, item, tile, scores, row); });
 {% endif %}
 {% if beams %}

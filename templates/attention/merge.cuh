@@ -1,18 +1,20 @@
 {# The pieces of a split item meet in scratch memory. The last to arrive merges them, so no block waits for another. #}
 struct Partial {
-  float4 output[{{ t.partial_rows }}][VALUE_SIZE / 4];  // not yet divided by the sum
-  Stats stats[2][{{ t.partial_rows }}];                 // of a piece, and of the group that it leads
+  float4 output[{{ tiling.partial_rows }}][VALUE_SIZE / 4];  // not yet divided by the sum
+  Stats stats[2][{{ tiling.partial_rows }}];                 // of a piece, and of the group that it leads
 };
 
-{% if a.batch_invariant %}
+{% if shape.batch_invariant %}
 // Items that end in the share where they start take turns at one place. At most one other starts there.
 INLINE u32 place_of(const Segment& s, int) { return blockIdx.x * 2 * gridDim.y + 2 * s.first_share + s.straddles; }
 {% else %}
 // A share holds at most two pieces of split items: one that it continues and one that it starts.
-INLINE u32 place_of(const Segment& s, int piece) { return blockIdx.x * 2 * gridDim.y + 2 * s.first_share + max(2 * piece, 1); }
+INLINE u32 place_of(const Segment& s, int piece) {
+  return blockIdx.x * 2 * gridDim.y + 2 * s.first_share + max(2 * piece, 1);
+}
 {% endif %}
 INLINE Partial& partial_of(const Params& p, const Segment& s, int piece) {
-  return static_cast<Partial*>(p.partials)[place_of(s, piece){{ " * MOST_PIECES + piece" if a.batch_invariant }}];
+  return static_cast<Partial*>(p.partials)[place_of(s, piece){{ " * MOST_PIECES + piece" if shape.batch_invariant }}];
 }
 
 INLINE float4 scaled(float4 x, float by) { return {x.x * by, x.y * by, x.z * by, x.w * by}; }
@@ -23,7 +25,7 @@ INLINE float4 plus_scaled(float4 sum, float4 x, float by) {
 // Merges `count` pieces, `step` apart, in their order. The result goes to the caller, or in place of the first.
 INLINE void merge_group(const Params& p, const Segment& s, int first, int count, int step, bool is_final) {
   // The time goes in round trips to L2, so a thread asks for many vectors at once.
-  constexpr int VECTORS = {{ t.merge_vectors }}, AT_ONCE = VECTORS > 4 ? 2 : 8 / VECTORS;
+  constexpr int VECTORS = {{ tiling.merge_vectors }}, AT_ONCE = VECTORS > 4 ? 2 : 8 / VECTORS;
   constexpr int ALL = VALUE_SIZE / 4, LANES = (ALL + VECTORS - 1) / VECTORS;
 #pragma unroll 1
   for (u32 i = thread(); i < rows_of(s) * LANES; i += WORKERS) {
@@ -34,7 +36,7 @@ INLINE void merge_group(const Params& p, const Segment& s, int first, int count,
 #pragma unroll 1
     for (int next = 0; next < count; next += AT_ONCE) {
       Stats stats[AT_ONCE];
-      float4 output[AT_ONCE][VECTORS]{{ " = {}" if a.value_size // 4 % t.merge_vectors }};
+      float4 output[AT_ONCE][VECTORS]{{ " = {}" if shape.value_size // 4 % tiling.merge_vectors }};
       float peak = total.x;
 #pragma unroll
       for (int n = 0; n < AT_ONCE; ++n) {

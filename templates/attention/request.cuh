@@ -8,8 +8,10 @@ struct Request {
   int live;    // neither padding nor bad data
 };
 
-{% if not beams and not a.dense %}
-INLINE u32 first_query_of(const Params& p, int request) { return max(0, min(__ldg(p.q_offsets + request), p.total_queries)); }
+{% if not beams and not shape.dense %}
+INLINE u32 first_query_of(const Params& p, int request) {
+  return max(0, min(__ldg(p.q_offsets + request), p.total_queries));
+}
 
 {% endif %}
 INLINE Request read_request(const Params& p, int index) {
@@ -28,10 +30,10 @@ INLINE Request read_request(const Params& p, int index) {
   }
   r.prompt = p.prompt_lens ? __ldg(p.prompt_lens + index) : 0;
   r.live = r.length > 0 && r.prompt >= 0 && r.prompt <= r.length;
-  {% if a.append %}
+  {% if shape.append %}
   if (p.k_new) r.prompt = min(r.prompt, r.length - 1);
   {% endif %}
-{% elif a.dense %}
+{% elif shape.dense %}
   r.queries = p.max_queries;
   r.length = p.capacity;
   r.live = r.length > 0;
@@ -56,14 +58,16 @@ INLINE i64 offset_of(const i64 (&strides)[3], const Request& r, int query, int h
 }
 
 {% if beams %}
-INLINE bool is_padding(const Params& p, const Request& r, int beam) { return __ldg(p.seq_lens + r.index * BEAMS + beam) == 0; }
+INLINE bool is_padding(const Params& p, const Request& r, int beam) {
+  return __ldg(p.seq_lens + r.index * BEAMS + beam) == 0;
+}
 
 {% endif %}
 // The position of the first query.
 INLINE int prefix_of(const Params& p, const Request& r) {
 {% if beams %}
   return r.length - 1;
-{% elif a.dense %}
+{% elif shape.dense %}
   return p.top_left ? 0 : r.length - r.queries;
 {% else %}
   return r.length - r.queries;
@@ -75,7 +79,7 @@ INLINE int first_visible(const Params& p, int position) {
   position = max(position, 0);
   return max(position - p.window + 1, p.chunk ? position - int(u32(position) % p.chunk) : 0);
 }
-{% if a.draft_mask %}
+{% if shape.draft_mask %}
 
 INLINE const u32* draft_row(const Params& p, const Request& r, int query) {
   return p.draft_mask + offset_of(p.draft_strides, r, query, 0);

@@ -1,8 +1,9 @@
+{# Fused RoPE: where each pair lies, its angle, and the rotation of staged queries. #}
 {% include "common/rotation.cuh" %}
 
 // Pairs beyond the rotated ones are neighbours, so that the pairs cover the head.
 INLINE int2 columns_of_pair(const Params& p, int pair) {
-{% if a.rope_style == "neox" %}
+{% if shape.rope_style == "neox" %}
   if (pair < p.rotary_pairs) return {pair, pair + p.rotary_pairs};
 {% endif %}
   return {2 * pair, 2 * pair + 1};
@@ -12,7 +13,22 @@ INLINE float2 rotation_of(const Params& p, const Item& item, int query, int pair
   i64 position = position_of(p, item, query);
   if (p.positions) {
     const i64 at = offset_of(p.position_strides, item, query, 0);
-    position = p.wide_positions ? __ldg(static_cast<const i64*>(p.positions) + at) : __ldg(static_cast<const int*>(p.positions) + at);
+    position = p.wide_positions ? __ldg(static_cast<const i64*>(p.positions) + at)
+                                : __ldg(static_cast<const int*>(p.positions) + at);
   }
   return rotation(p.turns[pair], position, p.rope_factor);
+}
+
+INLINE void rotate_queries(const Params& p, const Item& item) {
+#pragma unroll 1
+  for (u32 i = thread(); i < rows_of(item) * (KEY_SIZE / 2); i += WORKERS) {
+    const int row = i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2);
+    if (pair >= p.rotary_pairs) continue;
+    const int2 columns = columns_of_pair(p, pair);
+    Query& first = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.x * 2));
+    Query& second = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.y * 2));
+    const float2 turned = rotate(to_float(first), to_float(second), rotation_of(p, item, query_of(item, row), pair));
+    first = from_float<Query>(turned.x);
+    second = from_float<Query>(turned.y);
+  }
 }

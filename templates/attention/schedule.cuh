@@ -1,5 +1,5 @@
 {# Lays all items end to end on a line of costs, and gives each row of the grid an equal share of it. #}
-constexpr u32 ITEM_COST = {{ t.item_cost }};  // of loading queries and storing results, in tiles
+constexpr u32 ITEM_COST = {{ tiling.item_cost }};  // of loading queries and storing results, in tiles
 constexpr u32 SMALLEST_SHARE = 2 * ITEM_COST;
 
 INLINE u32 cost_of(const Item& item) { return item.tiles ? ITEM_COST + item.tiles : 0; }
@@ -16,7 +16,7 @@ INLINE u32 running_sum(u32 x) {
 
 // Called by the whole block. Returns a cursor at or shortly before the start of its share.
 INLINE Cursor find_share(const Params& p) {
-{% if t.tiled %}
+{% if tiling.tiled %}
   if (p.unsplit) {
     const int slot = blockIdx.z * p.row_tiles + blockIdx.x;
     return {slot, slot + 1, 0, 1u << 31};
@@ -45,12 +45,12 @@ INLINE Cursor find_share(const Params& p) {
   return cursor;
 }
 
-{% if a.batch_invariant %}
-constexpr int MOST_PIECES = {{ t.most_pieces }}, SMALLEST_PIECE = (512 + TILE - 1) / TILE;
+{% if shape.batch_invariant %}
+constexpr int MOST_PIECES = {{ tiling.most_pieces }}, SMALLEST_PIECE = (512 + TILE - 1) / TILE;
 
 // An item's pieces follow from the item alone. A share takes those that start in it.
 INLINE void cut(Segment& s, u32 start, u32 share, u32 own) {
-  const bool few_rows = s.queries * GROUP <= {{ t.split_rows }};
+  const bool few_rows = s.queries * GROUP <= {{ tiling.split_rows }};
   s.piece_tiles = few_rows ? max(SMALLEST_PIECE, (s.tiles + MOST_PIECES - 1) / MOST_PIECES) : s.tiles;
   const auto pieces_before = [&](u32 position) {
     return (min(max(position, start) - start, s.tiles) + s.piece_tiles - 1) / s.piece_tiles;
@@ -103,7 +103,7 @@ template <class Visit> INLINE void for_each_piece(const Params& p, Visit visit) 
 #pragma unroll 1
   for (int i = 0; i < shared().listed; ++i) {
     const Segment& s = shared().segments[i];
-{% if a.batch_invariant %}
+{% if shape.batch_invariant %}
 #pragma unroll 1
     for (int begin = s.begin; begin < s.end; begin += s.piece_tiles)
       visit(s, Piece{begin, min(begin + s.piece_tiles, s.end), begin / s.piece_tiles});

@@ -1,27 +1,33 @@
-{# Types, sizes, and where a thread stands. `a` is the AttentionShape and `t` its Tiling. #}
-using Query = {{ a.q_dtype | cuda }};
-using Stored = {{ a.kv_dtype | cuda }};
+{# Types, sizes, and where a thread stands. #}
+using Query = {{ shape.q_dtype | cuda }};
+using Stored = {{ shape.kv_dtype | cuda }};
 using Operand = {{ math_dtype | cuda }};  // what the tensor cores multiply
-using Out = {{ a.out_dtype | cuda }};
+using Out = {{ shape.out_dtype | cuda }};
 
-constexpr int KEY_SIZE = {{ a.key_size }}, VALUE_SIZE = {{ a.value_size }};
-constexpr int KV_HEADS = {{ a.kv_heads }}, GROUP = {{ a.group }}, Q_HEADS = KV_HEADS * GROUP;
-{% if a.page_size %}
-constexpr u32 PAGE = {{ a.page_size }};
+constexpr int KEY_SIZE = {{ shape.key_size }}, VALUE_SIZE = {{ shape.value_size }};
+constexpr int KV_HEADS = {{ shape.kv_heads }}, GROUP = {{ shape.group }}, Q_HEADS = KV_HEADS * GROUP;
+{% if shape.page_size %}
+constexpr u32 PAGE = {{ shape.page_size }};
 {% endif %}
 {% if beams %}
-constexpr int BEAMS = {{ a.beam_width }};
+constexpr int BEAMS = {{ shape.beam_width }};
 {% endif %}
 
 // A row is one query head of one query. A block takes ROWS rows of one KV head through tiles of TILE tokens.
-constexpr int ROWS = {{ t.rows }}, TILE = {{ t.tile_tokens }}, STAGES = {{ t.stages }};
-constexpr int ROW_WARPS = {{ t.row_warps }}, TOKEN_WARPS = {{ t.token_warps }}, COLUMN_WARPS = {{ t.column_warps }};
+constexpr int ROWS = {{ tiling.rows }}, TILE = {{ tiling.tile_tokens }}, STAGES = {{ tiling.stages }};
+constexpr int ROW_WARPS = {{ tiling.row_warps }}, TOKEN_WARPS = {{ tiling.token_warps }};
+constexpr int COLUMN_WARPS = {{ tiling.column_warps }};
 constexpr int WARPS = ROW_WARPS * TOKEN_WARPS * COLUMN_WARPS, WORKERS = 32 * WARPS, THREADS = {{ threads }};
-constexpr int ROW_BLOCKS = {{ t.row_blocks }}, WARP_TOKENS = TILE / TOKEN_WARPS, WARP_COLUMNS = {{ t.warp_columns }};
-constexpr int OWN_ROWS = {{ t.own_rows }};  // of each thread
-constexpr int KEY_PADDED = {{ t.key_padded }}{{ ", VALUE_PADDED = COLUMN_WARPS * WARP_COLUMNS" if not a.values_in_keys }};
-{% if a.quantized %}
-constexpr float WIDENING_LOSS = {{ 256 if a.kv_dtype == "float8_e4m3" and not arch.has_fp8_cvt else 1 }};  // stored value ÷ operand
+constexpr int ROW_BLOCKS = {{ tiling.row_blocks }}, WARP_TOKENS = TILE / TOKEN_WARPS;
+constexpr int WARP_COLUMNS = {{ tiling.warp_columns }};
+constexpr int OWN_ROWS = {{ tiling.own_rows }};  // of each thread
+constexpr int KEY_PADDED = {{ tiling.key_padded }};
+{% if not shape.values_in_keys %}
+constexpr int VALUE_PADDED = COLUMN_WARPS * WARP_COLUMNS;
+{% endif %}
+{% if shape.quantized %}
+// A stored value divided by the operand that it widens to.
+constexpr float WIDENING_LOSS = {{ 256 if shape.kv_dtype == "float8_e4m3" and not arch.has_fp8_cvt else 1 }};
 {% endif %}
 
 {{ params }}
@@ -36,7 +42,7 @@ using Scores = Fragments<WARP_TOKENS>;
 using Output = Fragments<WARP_COLUMNS>;
 constexpr int OWN_TOKENS = WARP_TOKENS / 4, OWN_COLUMNS = WARP_COLUMNS / 4;
 
-{% if t.family == "mma" and t.accumulators > 128 %}
+{% if tiling.family == "mma" and tiling.accumulators > 128 %}
 // Read anew at each use. Otherwise the compiler holds what it derives from it in registers, and there are none to spare.
 INLINE u32 thread() {
   u32 index;
@@ -57,7 +63,7 @@ INLINE int own_token(int i) { return token_warp() * WARP_TOKENS + lane() % 4 * 2
 INLINE void sync_workers() { barrier<1, WORKERS>(); }
 INLINE bool sync_workers_any(bool vote) { return barrier_any<1, WORKERS>(vote); }
 
-{% if t.tiled %}
+{% if tiling.tiled %}
 // The grid is (KV heads × sibling row tiles, shares), or (row tiles, KV heads, requests) where nothing is split.
 INLINE int kv_head(const Params& p) { return p.unsplit ? blockIdx.y : blockIdx.x >> p.sibling_bits; }
 INLINE int sibling(const Params& p) { return blockIdx.x & ((1 << p.sibling_bits) - 1); }

@@ -13,10 +13,10 @@ template <int HEIGHT, int ROW_BYTES, int PANEL> struct Swizzled {
     return (offset ^ chunks % PANEL * 16) + (chunks / PANEL * PANEL_BYTES + rows * PANEL * 16);
   }
 };
-constexpr int PANEL = {{ t.panel }};
+constexpr int PANEL = {{ tiling.panel }};
 using QueryTile = Swizzled<ROWS, KEY_PADDED * 2, 8>;
-using KeyTile = Swizzled<TILE, {{ t.key_row_bytes }}, PANEL>;
-{% if a.values_in_keys %}
+using KeyTile = Swizzled<TILE, {{ tiling.key_row_bytes }}, PANEL>;
+{% if shape.values_in_keys %}
 using ValueTile = KeyTile;
 {% else %}
 using ValueTile = Swizzled<TILE, VALUE_PADDED * sizeof(Stored), PANEL>;
@@ -27,11 +27,11 @@ struct alignas(16) Segment : Item {
   int begin, end;   // tiles
   int pieces;       // of the whole item
   u32 first_share;  // the one that has its first piece
-{% if a.batch_invariant %}
+{% if shape.batch_invariant %}
   int piece_tiles;
   int straddles;    // not all of its pieces are in that share
 {% endif %}
-  int padding[{{ 3 if a.batch_invariant else 1 }}];   // named, so that it is written: vector loads read it
+  int padding[{{ 3 if shape.batch_invariant else 1 }}];   // named, so that it is written: vector loads read it
 };
 
 // How far the block has come on the line of all items' costs.
@@ -40,29 +40,29 @@ struct Cursor {
   u32 position, share;
 };
 
-constexpr int SEGMENTS = {{ t.segments }};
+constexpr int SEGMENTS = {{ tiling.segments }};
 
 struct Shared {
-  u8 stages[STAGES][{{ t.stage_bytes }}];
-{% if a.skip_softmax %}
+  u8 stages[STAGES][{{ tiling.stage_bytes }}];
+{% if shape.skip_softmax %}
   u8 values[ValueTile::BYTES];
 {% endif %}
-  u8 queries[{{ t.query_bytes }}];
-{% if t.shares_weights %}
+  u8 queries[{{ tiling.query_bytes }}];
+{% if tiling.shares_weights %}
   uint4 weights[TILE / 16][128];
   float corrections[ROWS];
 {% endif %}
   Segment segments[SEGMENTS];
   float2 stats[TOKEN_WARPS][ROWS];
-{% if a.rescales_queries %}
+{% if shape.rescales_queries %}
   float query_scales[ROWS];
 {% endif %}
-{% if a.draft_mask %}
+{% if shape.draft_mask %}
   short depths[256];
 {% endif %}
-{% if t.family == "wgmma" %}
+{% if tiling.family == "wgmma" %}
   Mbarrier filled[STAGES], emptied[STAGES];
-  {% if t.shares_weights %}
+  {% if tiling.shares_weights %}
   Mbarrier weights_filled, weights_emptied;
   {% endif %}
 {% endif %}
@@ -70,17 +70,17 @@ struct Shared {
   int listed;
   u32 warp_costs[THREADS / 32];
 };
-static_assert(sizeof(Shared) <= {{ t.shared_bytes }}, "the launch asks for less");
+static_assert(sizeof(Shared) <= {{ tiling.shared_bytes }}, "the launch asks for less");
 
-extern __shared__ __align__({{ 1024 if t.family == "wgmma" else 128 }}) u8 shared_bytes[];
+extern __shared__ __align__({{ 1024 if tiling.family == "wgmma" else 128 }}) u8 shared_bytes[];
 INLINE Shared& shared() { return *reinterpret_cast<Shared*>(shared_bytes); }
 INLINE u8* keys_in(int stage) { return shared().stages[stage]; }
-{% if a.skip_softmax %}
+{% if shape.skip_softmax %}
 INLINE u8* values_in(int) { return shared().values; }
 {% else %}
-INLINE u8* values_in(int stage) { return keys_in(stage){{ "" if a.values_in_keys else " + KeyTile::BYTES" }}; }
+INLINE u8* values_in(int stage) { return keys_in(stage){{ "" if shape.values_in_keys else " + KeyTile::BYTES" }}; }
 {% endif %}
 
 INLINE int position_of(const Params& p, const Item& item, int query) {
-  return prefix_of(p, item){{ "" if beams else " + shared().depths[query]" if a.draft_mask else " + query" }};
+  return prefix_of(p, item){{ "" if beams else " + shared().depths[query]" if shape.draft_mask else " + query" }};
 }

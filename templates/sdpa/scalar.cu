@@ -3,8 +3,9 @@
 
 {% include "common/numbers.cuh" %}
 
-using T = {{ a.q_dtype | cuda }};
-constexpr int KEY_SIZE = {{ a.key_size }}, VALUE_SIZE = {{ a.value_size }}, KV_HEADS = {{ a.kv_heads }}, GROUP = {{ a.group }};
+using T = {{ shape.q_dtype | cuda }};
+constexpr int KEY_SIZE = {{ shape.key_size }}, VALUE_SIZE = {{ shape.value_size }};
+constexpr int KV_HEADS = {{ shape.kv_heads }}, GROUP = {{ shape.group }};
 // A row is one query head of one query. Eight lanes share OWN_ROWS rows, dividing first the tokens and then the columns.
 constexpr int THREADS = {{ threads }}, ROWS = {{ rows }}, TILE = {{ tile }}, WIDTH = {{ width }};
 constexpr int OWN_ROWS = ROWS * 8 / THREADS, OWN_TOKENS = TILE / 8, OWN_VECTORS = (VALUE_SIZE + 31) / 32;
@@ -46,16 +47,20 @@ struct Block {
     return sequence * strides[0] + query(p, row) * strides[1] + head(row) * strides[2];
   }
   // The keys that a row may see.
-  INLINE int low(const Params& p, int row) const { return p.causal ? max(0, max(p.prefix + query(p, row), 0) - p.window + 1) : 0; }
-  INLINE int high(const Params& p, int row) const { return p.causal ? min(p.prefix + query(p, row) + 1, p.keys) : p.keys; }
+  INLINE int low(const Params& p, int row) const {
+    return p.causal ? max(0, max(p.prefix + query(p, row), 0) - p.window + 1) : 0;
+  }
+  INLINE int high(const Params& p, int row) const {
+    return p.causal ? min(p.prefix + query(p, row) + 1, p.keys) : p.keys;
+  }
 };
 
 INLINE float logit_of(const Params& p, const Block& block, int row, int token, float product) {
   if (token < block.low(p, row) || token >= block.high(p, row)) return -INF;
   const float logit = p.softcap ? p.softcap * tanhf(product * p.scale / p.softcap) : product * p.scale;
-{% if a.mask_dtype %}
+{% if shape.mask_dtype %}
   const auto entry = p.mask[block.offset(p, p.mask_strides, row) + min(token, p.mask_length - 1)];
-  return {{ "entry ? logit : -INF" if a.mask_dtype == "bool" else "logit + to_float(entry)" }};
+  return {{ "entry ? logit : -INF" if shape.mask_dtype == "bool" else "logit + to_float(entry)" }};
 {% else %}
   return logit;
 {% endif %}
@@ -63,7 +68,8 @@ INLINE float logit_of(const Params& p, const Block& block, int row, int token, f
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __grid_constant__ Params p) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
-  const int head_index = blockIdx.x / p.row_tiles, row_tile = p.row_tiles - 1 - blockIdx.x % p.row_tiles;  // the longest first
+  const int head_index = blockIdx.x / p.row_tiles;
+  const int row_tile = p.row_tiles - 1 - blockIdx.x % p.row_tiles;  // the longest first
   const Block block = {head_index / KV_HEADS, head_index % KV_HEADS, row_tile * ROWS};
   const int lane = threadIdx.x % 8, high = block.high(p, ROWS - 1);
   const auto own_row = [](int r) { return r * (THREADS / 8) + threadIdx.x / 8; };
@@ -89,7 +95,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
 #pragma unroll
       for (int i = 0; i < OWN_ROWS * OWN_TOKENS; ++i) {
         const int r = i / OWN_TOKENS, t = i % OWN_TOKENS;
-        const float4 q = vector_at(shared.queries[own_row(r)] + column), k = vector_at(shared.tokens[t * 8 + lane] + column);
+        const float4 q = vector_at(shared.queries[own_row(r)] + column);
+        const float4 k = vector_at(shared.tokens[t * 8 + lane] + column);
         scores[r][t] = fmaf(q.w, k.w, fmaf(q.z, k.z, fmaf(q.y, k.y, fmaf(q.x, k.x, scores[r][t]))));
       }
     __syncthreads();
@@ -108,7 +115,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
       peak[r] = largest;
       sum[r] *= correction;
 #pragma unroll
-      for (int t = 0; t < OWN_TOKENS; ++t) sum[r] += shared.weights[own_row(r)][t * 8 + lane] = expf(scores[r][t] - largest);
+      for (int t = 0; t < OWN_TOKENS; ++t)
+        sum[r] += shared.weights[own_row(r)][t * 8 + lane] = expf(scores[r][t] - largest);
 #pragma unroll
       for (int i = 0; i < OWN_VECTORS * 4; ++i) output[r][i / 4][i % 4] *= correction;
     }

@@ -1,4 +1,4 @@
-// {{ a.op }} attention on {{ t.family }}, for {{ arch }}
+// {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
 {% include "common/base.cuh" %}
 
 {% include "common/numbers.cuh" %}
@@ -15,13 +15,13 @@
 
 {% include "attention/mma/loader.cuh" %}
 
-{% if a.quantized %}
+{% if shape.quantized %}
 {% include "attention/mma/widen.cuh" %}
 
 {% endif %}
 {% include "attention/mma/products.cuh" %}
 
-{% if a.skip_softmax %}
+{% if shape.skip_softmax %}
 {% include "attention/mma/skip.cuh" %}
 
 {% endif %}
@@ -36,7 +36,7 @@ INLINE void attend_listed(const Params& p) {
     const Queries queries;
     Softmax softmax;
     Output output = {};
-{% if a.skip_softmax %}
+{% if shape.skip_softmax %}
     Skipper skipper(p, s);
 {% endif %}
 #pragma unroll 1
@@ -46,14 +46,14 @@ INLINE void attend_listed(const Params& p) {
       loader.fill(p, stage);
       stage = stage == STAGES - 1 ? 0 : stage + 1;
       const Tile tile = tile_of(s, index);
-{% if a.skip_softmax %}
+{% if shape.skip_softmax %}
       const Pages pages = look_up(p, s, tile);
 {% endif %}
-{% if a.append %}
+{% if shape.append %}
       const bool appends = has_new_tokens(p, s, tile);
       if (appends) {
         append_keys(p, s, tile, keys_in(stage));
-  {% if not a.skip_softmax %}
+  {% if not shape.skip_softmax %}
         append_values(p, s, tile, values_in(stage));
   {% endif %}
         sync_workers();
@@ -61,16 +61,16 @@ INLINE void attend_listed(const Params& p) {
 {% endif %}
       Scores scores = multiply_keys(queries, keys_in(stage));
       make_logits(p, s, tile, rows, scores);
-{% if a.skip_softmax %}
-      if (!skipper.matters(s, scores){{ " && !appends" if a.append }}) continue;
+{% if shape.skip_softmax %}
+      if (!skipper.matters(s, scores){{ " && !appends" if shape.append }}) continue;
       copy_values(p, s, tile, pages, stage);
       commit_copies();
 {% endif %}
       softmax.exponentiate(scores).apply(output);
-{% if a.skip_softmax %}
+{% if shape.skip_softmax %}
       await_copies<0>();
       sync_workers();
-  {% if a.append %}
+  {% if shape.append %}
       if (appends) {
         append_values(p, s, tile, values_in(stage));
         sync_workers();
@@ -79,11 +79,12 @@ INLINE void attend_listed(const Params& p) {
 {% endif %}
       add_values(output, pack_weights(scores), values_in(stage));
     }
-    finish_piece(p, s, piece, rows, softmax, output{{ ", keys_in(stage)" if t.token_warps > 1 }});
+    finish_piece(p, s, piece, rows, softmax, output{{ ", keys_in(stage)" if tiling.token_warps > 1 }});
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, {{ t.blocks_per_sm }}) {{ entry }}(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }})
+{{ entry }}(const __grid_constant__ Params p) {
   Cursor cursor = find_share(p);
   if (warp() > 0) fill_idle_rows(p, warp() - 1, WARPS - 1);
   while (true) {

@@ -1,6 +1,6 @@
 {# Copies tiles from the cache into the ring of stages. PANEL lanes take a token, and each warp a run of tokens. #}
 constexpr int RUN = TILE / WARPS, AT_ONCE = 32 / PANEL, PASSES = RUN / AT_ONCE;
-constexpr int LOOKUPS = {{ t.lookups }};  // the pages that a thread's tokens can lie in
+constexpr int LOOKUPS = {{ tiling.lookups }};  // the pages that a thread's tokens can lie in
 
 INLINE int loaded_row(int pass) { return warp() * RUN + lane() / PANEL + pass * AT_ONCE; }
 
@@ -36,25 +36,29 @@ INLINE void copy_tile(const Params& p, const Item& item, const Tile& tile, const
     if (pass % (PASSES / LOOKUPS) == 0) from = cache + byte + cache_offset(p, strides, page, token);
     else from += AT_ONCE * strides[1];
     const bool live = is_page(p, page) && token - tile.low < live_tokens;
-    const u32 to = shared_address(memory) + Layout::moved(Layout::chunk(loaded_row(pass % (8 / AT_ONCE)), lane() % PANEL), pass * AT_ONCE & -8, 0);
+    const u32 in_first_eight = Layout::chunk(loaded_row(pass % (8 / AT_ONCE)), lane() % PANEL);
+    const u32 to = shared_address(memory) + Layout::moved(in_first_eight, pass * AT_ONCE & -8, 0);
 #pragma unroll
     for (int panel = 0; panel * PANEL * 16 < PADDED_BYTES; ++panel) {
 {% for part in range(0, 16, copy_bytes) %}
   {% set at = "panel * PANEL * 16" ~ (" + %d" % part if part else "") %}
       if (byte + {{ at }} < PADDED_BYTES)
-        copy_async(to + panel * Layout::PANEL_BYTES{{ " + %d" % part if part }}, from + {{ at }}, live && byte + {{ at }} < BYTES ? {{ copy_bytes }} : 0);
+        copy_async(to + panel * Layout::PANEL_BYTES{{ " + %d" % part if part }}, from + {{ at }},
+            live && byte + {{ at }} < BYTES ? {{ copy_bytes }} : 0);
 {% endfor %}
     }
   }
 }
 
 INLINE void copy_keys(const Params& p, const Item& item, const Tile& tile, const Pages& pages, int stage) {
-  copy_tile<KeyTile, KEY_SIZE * sizeof(Stored), {{ t.key_row_bytes }}>(p, item, tile, pages, p.k, p.k_strides, keys_in(stage));
+  copy_tile<KeyTile, KEY_SIZE * sizeof(Stored), {{ tiling.key_row_bytes }}>(p, item, tile, pages, p.k, p.k_strides,
+      keys_in(stage));
 }
-{% if not a.values_in_keys %}
+{% if not shape.values_in_keys %}
 
 INLINE void copy_values(const Params& p, const Item& item, const Tile& tile, const Pages& pages, int stage) {
-  copy_tile<ValueTile, VALUE_SIZE * sizeof(Stored), VALUE_PADDED * sizeof(Stored)>(p, item, tile, pages, p.v, p.v_strides, values_in(stage));
+  copy_tile<ValueTile, VALUE_SIZE * sizeof(Stored), VALUE_PADDED * sizeof(Stored)>(p, item, tile, pages, p.v,
+      p.v_strides, values_in(stage));
 }
 {% endif %}
 
@@ -79,7 +83,7 @@ struct Loader {
     if (has_more()) {
       const Segment s = shared().segments[segment];
       copy_keys(p, s, tile_of(s, index), pages, stage);
-{% if not a.values_in_keys and not a.skip_softmax %}
+{% if not shape.values_in_keys and not shape.skip_softmax %}
       copy_values(p, s, tile_of(s, index), pages, stage);
 {% endif %}
       if (++index == s.end) {

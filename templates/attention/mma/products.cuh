@@ -6,7 +6,7 @@ struct Queries {
     const u32 own = QueryTile::chunk((row_warp() * 16 * ROW_BLOCKS + lane() % 16) % ROWS, lane() / 16);
     load_matrices(x, shared_address(shared().queries) + QueryTile::moved(own, block * 16, step * 2));
   }
-{% if t.holds_queries %}
+{% if tiling.holds_queries %}
 
   u32 held[KEY_STEPS][4];
   INLINE Queries() {
@@ -30,12 +30,13 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
   for (int load = 0; load < KEY_STEPS / STEPS; ++load) {
     u32 q[ROW_BLOCKS][STEPS][4];
 #pragma unroll
-    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i) queries.get(q[i / STEPS][i % STEPS], i / STEPS, load * STEPS + i % STEPS);
+    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i)
+      queries.get(q[i / STEPS][i % STEPS], i / STEPS, load * STEPS + i % STEPS);
 #pragma unroll
     for (int n = 0; n < WARP_TOKENS / 8; n += 2) {
       u32 k[4];
       load_matrices(k, shared_address(keys) + KeyTile::moved(own, n * 8, load * 2));
-{% if a.quantized %}
+{% if shape.quantized %}
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const uint2 wide = widen_keys(k[i]);
@@ -65,7 +66,7 @@ INLINE void add_values(Output& output, const Weights& weights, const u8* values)
       load_matrices_transposed(v, shared_address(values) + ValueTile::moved(own, step * 16, chunk));
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-{% if a.quantized %}
+{% if shape.quantized %}
         const uint2 early = widen_values(v[2 * i]), late = widen_values(v[2 * i + 1]);
 #pragma unroll
         for (int m = 0; m < ROW_BLOCKS; ++m) {

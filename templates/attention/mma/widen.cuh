@@ -1,5 +1,5 @@
 {# Four stored bytes to two pairs of f16, exactly. Keys pair neighbours; values, read transposed, pair bytes 0 with 2. #}
-{% if a.kv_dtype == "float8_e4m3" and arch.has_fp8_cvt %}
+{% if shape.kv_dtype == "float8_e4m3" and arch.has_fp8_cvt %}
 INLINE uint2 widen_keys(u32 bytes) {
   uint2 x;
   asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
@@ -9,12 +9,12 @@ INLINE uint2 widen_keys(u32 bytes) {
 INLINE uint2 widen_values(u32 bytes) { return widen_keys(__byte_perm(bytes, 0, 0x3120)); }
 {% else %}
 template <int LOW, int HIGH> INLINE u32 widen_pair(u32 bytes) {
-  {% if a.kv_dtype == "int8" %}
+  {% if shape.kv_dtype == "int8" %}
   // Under the exponent of 1024 a byte counts in units, so x + 128 reads as x + 1152.
   u32 pair = __byte_perm(bytes ^ 0x80808080, 0x64, 0x4040 | HIGH << 8 | LOW);
   asm("sub.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480));
   return pair;
-  {% elif a.kv_dtype == "float8_e5m2" %}
+  {% elif shape.kv_dtype == "float8_e5m2" %}
   return __byte_perm(bytes, 0, 0x0404 | HIGH << 12 | LOW << 4);
   {% else %}
   return e4m3_to_small_f16(__byte_perm(bytes, 0, 0x0404 | HIGH << 12 | LOW << 4));

@@ -13,7 +13,7 @@ INLINE void consume_listed(const Params& p, u32 group, Ring& ring) {
     const Rows rows = prepare_rows(p, s, piece);
     Softmax softmax;
     Output output = {};
-{% if t.overlaps_softmax %}
+{% if tiling.overlaps_softmax %}
     // A tile's values are added while the next tile's softmax runs. The first turn adds with weights of zero.
     Weights weights = {};
     u32 behind = ring.stage;
@@ -28,7 +28,8 @@ INLINE void consume_listed(const Params& p, u32 group, Ring& ring) {
       make_logits(p, s, tile, rows, scores);
       const Correction correction = softmax.exponentiate(scores);
       pin(scores.x[0]);
-      shared().filled[ring.stage].wait(ring.parity);  // returns at once, but keeps ptxas from moving the next wait up; the emulator cannot see that
+      // This returns at once, but keeps ptxas from moving the next wait above the exponentials.
+      shared().filled[ring.stage].wait(ring.parity);  // the emulator cannot see that
       await_product<0>(output);
       if (behind != ring.stage) release_stage(behind);
       behind = ring.stage;
@@ -53,7 +54,7 @@ INLINE void consume_listed(const Params& p, u32 group, Ring& ring) {
         correction = softmax.exponentiate(scores);
         weights = pack_weights(scores);
       };
-  {% if t.shares_weights %}
+  {% if tiling.shares_weights %}
       if (group == 0) weigh(), give_weights(weights, correction, ring.turns % 2);
       else take_weights(weights, correction, ring.turns % 2);
   {% else %}

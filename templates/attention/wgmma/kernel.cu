@@ -1,4 +1,4 @@
-// {{ a.op }} attention on {{ t.family }}, for {{ arch }}
+// {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
 {% include "common/base.cuh" %}
 
 {% include "common/numbers.cuh" %}
@@ -21,7 +21,7 @@
 
 {% include "attention/wgmma/products.cuh" %}
 
-{% if t.shares_weights %}
+{% if tiling.shares_weights %}
 {% include "attention/wgmma/handover.cuh" %}
 
 {% endif %}
@@ -31,7 +31,8 @@
 INLINE void sync_list() { barrier<2, WORKERS + 32>(); }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-{{ entry }}(const __grid_constant__ Params p, const __grid_constant__ TensorMap keys{{ ", const __grid_constant__ TensorMap values" if not a.values_in_keys }}) {
+{{ entry }}(const __grid_constant__ Params p,
+    const __grid_constant__ TensorMap keys{{ ", const __grid_constant__ TensorMap values" if not shape.values_in_keys }}) {
   Cursor cursor = find_share(p);
   const u32 group = warpgroup();
   Ring ring;
@@ -42,20 +43,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (warp() > WARPS) return;
     if (lane() == 0) {
       prefetch_map(keys);
-{% if not a.values_in_keys %}
+{% if not shape.values_in_keys %}
       prefetch_map(values);
 {% endif %}
 #pragma unroll
       for (int stage = 0; stage < STAGES; ++stage) shared().filled[stage].init(1), shared().emptied[stage].init(WARPS);
-{% if t.shares_weights %}
+{% if tiling.shares_weights %}
       shared().weights_filled.init(128), shared().weights_emptied.init(128);
 {% endif %}
-      fence_async_proxy();  // TMA must find them set up; the emulator cannot see that, as it keeps barriers apart from memory
+      fence_async_proxy();  // for TMA; the emulator cannot see it, as its barriers are not in memory
     }
     while (true) {
       list_segments(p, cursor);
       sync_list();
-      produce_listed(p, keys, {{ "values, " if not a.values_in_keys }}ring);
+      produce_listed(p, keys, {{ "values, " if not shape.values_in_keys }}ring);
       cursor = shared().cursor;
       if (share_is_done(p, cursor)) return;
       sync_list();

@@ -1,5 +1,6 @@
 {# TMA copies whole boxes, so the workers put the first and last tiles of an item right. #}
-template <class Layout, class Chunk> INLINE void set_tokens(u8* memory, const Tile& tile, int low, int high, Chunk chunk) {
+template <class Layout, class Chunk>
+INLINE void set_tokens(u8* memory, const Tile& tile, int low, int high, Chunk chunk) {
   constexpr int CHUNKS = Layout::PANELS * 8;
   const int first = max(low - tile.start, 0), count = min(high - tile.start, TILE) - first;
 #pragma unroll 1
@@ -15,7 +16,7 @@ INLINE void mend_tile(const Params& p, const Item& item, const Tile& tile, int s
   const auto zeros = [](int, int) { return uint4{}; };
   set_tokens<ValueTile>(values_in(stage), tile, tile.start, tile.low, zeros);
   set_tokens<ValueTile>(values_in(stage), tile, tile.high, tile.start + TILE, zeros);
-{% if a.append %}
+{% if shape.append %}
   // The stored tokens that share a box with new ones.
   const int low = max(tile.low, copied_end(p, item, tile)), high = stored_end(p, item, tile);
   {% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")] %}

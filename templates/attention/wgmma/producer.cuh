@@ -1,5 +1,5 @@
 {# One warp feeds the ring with TMA. Each lane takes one box of tokens, which never crosses a page. #}
-constexpr int BOX = {{ t.box_tokens }};
+constexpr int BOX = {{ tiling.box_tokens }};
 
 struct Ring {
   u32 stage = 0, parity = 0, turns = 0;
@@ -11,7 +11,7 @@ struct Ring {
 
 // Boxes from here on are not copied.
 INLINE int copied_end(const Params& p, const Item& item, const Tile& tile) {
-{% if a.append %}
+{% if shape.append %}
   if (p.k_new) return min(tile.high, prefix_of(p, item) & -BOX);  // another block may be writing to the next one
 {% endif %}
   return tile.high;
@@ -19,15 +19,17 @@ INLINE int copied_end(const Params& p, const Item& item, const Tile& tile) {
 
 // Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has one entry in the map.
 template <class Layout>
-INLINE void copy_boxes(const Params& p, const TensorMap& map, const i64 (&strides)[3], int page, int token, u8* memory, Mbarrier& filled) {
+INLINE void copy_boxes(const Params& p, const TensorMap& map, const i64 (&strides)[3], int page, int token,
+    u8* memory, Mbarrier& filled) {
   const int mapped_page = !is_page(p, page) ? -1 : strides[0] ? page : 0, mapped_head = strides[2] ? kv_head(p) : 0;
 #pragma unroll 1
   for (int panel = 0; panel < Layout::PANELS; ++panel)
-    copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + lane() * BOX * 128, map, panel * 64, token_in_page(token),
-             mapped_head, mapped_page, filled);
+    copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + lane() * BOX * 128, map, panel * 64,
+             token_in_page(token), mapped_head, mapped_page, filled);
 }
 
-INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const TensorMap& values, " if not a.values_in_keys }}Ring& ring) {
+INLINE void produce_listed(const Params& p, const TensorMap& keys,
+    {{ "const TensorMap& values, " if not shape.values_in_keys }}Ring& ring) {
 #pragma unroll 1
   for (int i = 0; i < shared().listed; ++i) {
     const Segment& s = shared().segments[i];
@@ -39,10 +41,10 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys, {{ "const Ten
       const int page = live ? page_of(p, s.index, token) : -1;
       Mbarrier& filled = shared().filled[ring.stage];
       shared().emptied[ring.stage].wait(ring.parity ^ 1);
-      if (lane() == 0) filled.arrive_expecting(KeyTile::BYTES{{ " + ValueTile::BYTES" if not a.values_in_keys }});
+      if (lane() == 0) filled.arrive_expecting(KeyTile::BYTES{{ " + ValueTile::BYTES" if not shape.values_in_keys }});
       sync_warp();  // or a lane could lag a lap and miss its phase; the emulator cannot see that, as its lanes keep step
       if (lane() >= TILE / BOX) continue;
-{% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")][:1 if a.values_in_keys else 2] %}
+{% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")][:1 if shape.values_in_keys else 2] %}
       copy_boxes<{{ layout }}>(p, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), filled);
 {% endfor %}
     }

@@ -7,7 +7,7 @@ INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
   const u32 q = uniform(matrix_descriptor(shared_address(shared().queries) + group % (ROW_WARPS / 4) * 64 * 128, 16));
   const u32 k = uniform(matrix_descriptor(shared_address(keys), 16));
   wgmma_fence();
-{% for step in range(t.key_padded // 16) %}
+{% for step in range(tiling.key_padded // 16) %}
   {% set offset = "%d * %%s::PANEL_BYTES + %d" % (step // 4, step % 4 * 32) %}
   wgmma_{{ "add" if step else "set" }}<{{ offset % "QueryTile" }}, {{ offset % "KeyTile" }}>(scores.x[0], q, k);
 {% endfor %}
@@ -16,10 +16,11 @@ INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
 
 INLINE void start_adding_values(u32 group, Output& output, const Weights& weights, const u8* values) {
   const u32 first_panel = group / (ROW_WARPS / 4) * (WARP_COLUMNS / 64);
-  const u32 v = uniform(matrix_descriptor(shared_address(values) + first_panel * ValueTile::PANEL_BYTES, ValueTile::PANEL_BYTES));
+  const u32 address = shared_address(values) + first_panel * ValueTile::PANEL_BYTES;
+  const u32 v = uniform(matrix_descriptor(address, ValueTile::PANEL_BYTES));
   pin(output.x[0]);
   wgmma_fence();
-{% for step in range(t.tile_tokens // 16) %}
+{% for step in range(tiling.tile_tokens // 16) %}
   wgmma_add<{{ step }} * 16 * 128>(output.x[0], weights.x[{{ step }}][0], v);
 {% endfor %}
   wgmma_commit();

@@ -19,7 +19,7 @@ def plan(spec: AttentionSpec, arch: Arch) -> Plan:
 
 
 def tiling_of(built: Plan) -> Tiling:
-    return built.context["t"]
+    return built.context["tiling"]
 
 
 @lru_cache(maxsize=4096)
@@ -27,8 +27,8 @@ def _plan(shape: AttentionShape, arch: Arch) -> Plan:
     family, why = choose_family(shape, arch)
     tiling = choose_tiling(shape, arch, family)
     context = {
-        "a": shape,
-        "t": tiling,
+        "shape": shape,
+        "tiling": tiling,
         "types": [shape.q_dtype, shape.kv_dtype, shape.out_dtype],
         "math_dtype": "float16" if shape.quantized else shape.kv_dtype,
         "beams": shape.beam_width > 1,

@@ -31,7 +31,7 @@ def _scalar_plan(spec: SdpaSpec) -> Plan:
         *("int mask_length", "int queries", "int keys", "int row_tiles", "int causal", "int prefix", "int window"),
         *("float scale", "float softcap"),
     )
-    context = {"a": shape, "types": [spec.dtype], "width": width, "rows": rows, "tile": tile}
+    context = {"shape": shape, "types": [spec.dtype], "width": width, "rows": rows, "tile": tile}
     shared_bytes = 4 * ((rows + tile) * (width + 4) + rows * (tile + 4))
     choices = {"family": "scalar", "why": spec.why_scalar, "rows": rows, "tile_tokens": tile}
     return Plan("sdpa/scalar.cu", "xqajit_sdpa_scalar", params, _THREADS, context, shared_bytes, choices)
