@@ -19,6 +19,7 @@ NUMPY: dict[str, np.dtype] = {
     "bool": np.dtype(np.bool_),
 }
 HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32")
 FP8 = ("float8_e4m3", "float8_e5m2")
 QUANTIZED = (*FP8, "int8")
 

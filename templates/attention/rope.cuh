@@ -1,4 +1,5 @@
 {# Fused RoPE: where each pair lies, its angle, and the rotation of staged queries. #}
+{% from "common/indices.cuh" import index_at %}
 {% include "common/rotation.cuh" %}
 
 // Pairs beyond the rotated ones are neighbours, so that the pairs cover the head.
@@ -13,8 +14,7 @@ INLINE float2 rotation_of(const Params& p, const Item& item, int query, int pair
   i64 position = position_of(p, item, query);
   if (p.positions) {
     const i64 at = offset_of(p.position_strides, item, query, 0);
-    position = p.wide_positions ? __ldg(static_cast<const i64*>(p.positions) + at)
-                                : __ldg(static_cast<const int*>(p.positions) + at);
+    position = {{ index_at("positions", "at") }};
   }
   return rotation(p.turns[pair], position, p.rope_factor);
 }

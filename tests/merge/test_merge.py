@@ -4,18 +4,18 @@ import pytest
 import xqajit
 from tests.rope.streaming import ARCHS, accesses, assert_close, check_cases, draw, profiled, scattered
 from xqajit import InputError, MergeSpec
+from xqajit.dtypes import FLOATS
 from xqajit.ops.merge.reference import merge
-from xqajit.ops.merge.spec import TYPES
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_edge_cases(engine, dtype):
     check_cases(engine, MergeSpec(dtype))
 
 
 @pytest.mark.parametrize("seed", range(36))
 def test_random_parts_shapes_and_layouts(engine, seed):
-    rng, dtype = np.random.default_rng(seed), TYPES[seed % 3]
+    rng, dtype = np.random.default_rng(seed), FLOATS[seed % 3]
     rows, size = tuple(rng.integers(1, 4, seed // 6)), rng.choice([1, 8, 24, 67, 128, 512, 1300])
     outs, lses = [], []
     for _ in range(rng.choice([1, 2, 3, 5, 8, 9, 17])):
@@ -83,4 +83,4 @@ def test_wrong_arguments_are_named(engine, outs, lses, cause):
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_stack_frame(emulated, arch):
-    assert not any(emulated().compile(MergeSpec(dtype), arch).stack_bytes for dtype in TYPES)
+    assert not any(emulated().compile(MergeSpec(dtype), arch).stack_bytes for dtype in FLOATS)

@@ -15,11 +15,12 @@ from xqajit.ops.decode import DecodeSpec
 from xqajit.ops.merge import MergeSpec
 from xqajit.ops.mla import MlaSpec
 from xqajit.ops.rope import RopeSpec
+from xqajit.ops.rope.frequencies import STYLES
 from xqajit.ops.rwkv import RwkvSpec
 from xqajit.ops.sdpa import SdpaSpec
 
 _MLA_FEATURES = ("draft_mask", "batch_invariant")
-_STYLES = ("none", "neox", "gptj")
+_STYLES = ("none", *STYLES)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 # The relative L2 error that a result of each type may have against float64.
@@ -42,3 +43,9 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
 def poison(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Memory that spoils any result which it reaches."""
     return np.full(shape, 127 if dtype == np.int8 else np.nan, dtype)
+
+
+def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Held to the type's range, but not rounded."""
+    limits = np.iinfo(dtype) if dtype == np.int8 else ml_dtypes.finfo(dtype)
+    return values.clip(float(limits.min), float(limits.max))

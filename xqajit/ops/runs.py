@@ -18,7 +18,7 @@ def are_wide(*views: View | None) -> bool:
     return all(view.alignment == RUN_BYTES and view.shape[-1] % width(view.dtype) == 0 for view in views if view)
 
 
-def pieces(count: int, per_piece: int) -> int:
+def ceil_div(count: int, per_piece: int) -> int:
     return -(-count // per_piece)
 
 

@@ -112,7 +112,7 @@ def _prepare_mla(call: Call, latent: Any, k_rope: Any, kv_cache: Any, slots: Any
         **_slot_fields(slots, tokens, cache),
         **checks.scale("kv_scale", kv_scale, stored).fields("kv_scale"),
     }
-    call.launch(AppendMlaSpec(latent.dtype, stored), runs.pieces(tokens, MLA_TOKENS_PER_BLOCK), values, [cache])
+    call.launch(AppendMlaSpec(latent.dtype, stored), runs.ceil_div(tokens, MLA_TOKENS_PER_BLOCK), values, [cache])
 
 
 def _slot_fields(slots: Any, tokens: int, cache: View) -> dict[str, Any]:

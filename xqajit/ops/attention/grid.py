@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from xqajit.errors import InputError
 from xqajit.ops.attention.queries import Queries
-from xqajit.ops.attention.tiling import Tiling, ceil_div
+from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.checks import INT_MAX
+from xqajit.ops.runs import ceil_div
 from xqajit.runtime.record import COUNTER_BYTES
 
 _MOST_BLOCKS = COUNTER_BYTES // 16  # each has two places for partial results, with two counters each

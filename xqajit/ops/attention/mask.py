@@ -6,6 +6,7 @@ import numpy as np
 
 from xqajit.errors import InputError
 from xqajit.ops.attention.queries import MOST_DRAFT_TOKENS
+from xqajit.ops.runs import ceil_div
 from xqajit.runtime.libraries import LIBRARY_OF, CuPy, Torch
 
 
@@ -19,7 +20,7 @@ def pack_mask(booleans: Any) -> Any:
     count = sees.shape[-1]
     if count > MOST_DRAFT_TOKENS:
         raise InputError(f"pack_mask takes at most {MOST_DRAFT_TOKENS} draft tokens, and the last axis has {count}")
-    shape = (*sees.shape[:-1], -(-count // 32))
+    shape = (*sees.shape[:-1], ceil_div(count, 32))
     words: Any = sees.new_zeros(shape).long() if is_torch else np.zeros_like(sees, np.uint32, shape=shape)
     for bit in range(min(count, 32)):
         column = sees[..., bit::32]

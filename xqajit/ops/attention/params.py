@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from xqajit import dtypes
+from xqajit.ops import indices
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.checks import Scale
 
@@ -40,7 +41,7 @@ def declarations(tiling: Tiling) -> Iterator[str]:
     if shape.append:
         yield from ("const Query* k_new", "i64 k_new_strides[3]", "const Query* v_new", "i64 v_new_strides[3]")
     if shape.rope_style != "none":
-        yield from ("const void* positions", "i64 position_strides[3]", "int wide_positions")
+        yield from (*indices.declarations("positions"), "i64 position_strides[3]")
         yield from (f"u64 turns[{shape.key_size // 2}]", "int rotary_pairs", "float rope_factor")
     scaled = {"q": shape.q_dtype, "k": shape.kv_dtype, "v": shape.kv_dtype, "out": shape.out_dtype}
     for name, dtype in scaled.items():

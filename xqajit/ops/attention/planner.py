@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from xqajit.errors import SpecError
-from xqajit.jit.arch import Arch
+from xqajit.jit.arch import KIB, Arch
 from xqajit.ops.attention.shape import AttentionShape
-from xqajit.ops.attention.tiling import KIB, Tiling
+from xqajit.ops.attention.tiling import Tiling
 
 _WGMMA_FROM_ROWS = 64
 _STAGE_BYTES = 36 * KIB  # small enough for two blocks on an SM, so that one's epilogue hides behind the other's loads

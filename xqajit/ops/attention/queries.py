@@ -8,6 +8,7 @@ from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.ops import checks
 from xqajit.ops.attention.spec import MOST_QUERIES
+from xqajit.ops.runs import ceil_div
 from xqajit.runtime.view import View, array
 
 MOST_DRAFT_TOKENS = 256
@@ -47,7 +48,7 @@ class Queries:
             return None
         if self.most > MOST_DRAFT_TOKENS:
             raise InputError(f"draft_mask covers at most {MOST_DRAFT_TOKENS} query tokens, and there are {self.most}")
-        return self.like("draft_mask", value, ("uint32", "int32"), -(-self.most // 32))
+        return self.like("draft_mask", value, ("uint32", "int32"), ceil_div(self.most, 32))
 
     def results(
         self, call: Call, out: Any, return_lse: Any, types: Sequence[str], *row: int

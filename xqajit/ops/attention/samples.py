@@ -10,6 +10,7 @@ import numpy as np
 from xqajit import dtypes
 from xqajit.ops.attention.mask import pack_mask
 from xqajit.ops.cases import poison, relative_error
+from xqajit.ops.runs import ceil_div
 
 LSE_TOLERANCE = 2e-2
 
@@ -72,7 +73,7 @@ class Paging:
     def shuffled(cls, rng: np.random.Generator, lens: Sequence[int], page_size: int | None) -> "Paging":
         if page_size is None:
             return cls(None, len(lens), max(lens) + 3)
-        counts = [-(-length // page_size) for length in lens]
+        counts = [ceil_div(length, page_size) for length in lens]
         ids = iter(rng.permutation(sum(counts)) + 1)
         table = np.full((len(lens), max(counts) + 1), -1, np.int32)
         for row, count in zip(table, counts, strict=True):

@@ -2,13 +2,9 @@
 
 from dataclasses import dataclass
 
+from xqajit.jit.arch import KIB
 from xqajit.ops.attention.shape import AttentionShape
-
-KIB = 1024
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+from xqajit.ops.runs import ceil_div
 
 
 def round_up(value: int, step: int) -> int:

@@ -25,7 +25,7 @@ def _prepare(call: Call, k: Any, k_nope: Any, k_rope: Any) -> None:
     k = array("k", k, [k_nope.dtype], (tokens, heads, nope + rope), written=True)
     unit_bytes = math.gcd(k.alignment, k_nope.alignment, k_rope.alignment, nope * k.itemsize, rope * k.itemsize)
     unit = unit_bytes // k.itemsize
-    warps_per_token = 1 + runs.pieces(runs.countable(k, heads * nope // unit), 32 * IN_FLIGHT)
+    warps_per_token = 1 + runs.ceil_div(runs.countable(k, heads * nope // unit), 32 * IN_FLIGHT)
     values = {
         "k": k,
         "k_nope": k_nope,
@@ -40,4 +40,4 @@ def _prepare(call: Call, k: Any, k_nope: Any, k_rope: Any) -> None:
         "warps_per_token": warps_per_token,
         "unit_bytes": unit_bytes,
     }
-    call.launch(ConcatMlaSpec(), runs.pieces(runs.countable(k, tokens * warps_per_token), WARPS), values, [k])
+    call.launch(ConcatMlaSpec(), runs.ceil_div(runs.countable(k, tokens * warps_per_token), WARPS), values, [k])

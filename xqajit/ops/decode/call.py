@@ -6,12 +6,13 @@ from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import Engine, run
-from xqajit.ops import checks
+from xqajit.ops import checks, indices
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE, Attention, launch_attention, page_table_for
 from xqajit.ops.attention.queries import Queries, group_queries
 from xqajit.ops.decode.spec import DecodeSpec
 from xqajit.ops.kv_cache import KvCache, kv_cache
 from xqajit.ops.rope.frequencies import Rope
+from xqajit.ops.rope.head_groups import checked_rope
 from xqajit.runtime.view import View, array
 
 
@@ -77,7 +78,7 @@ def _prepare(call: Call, **given: Any) -> View | tuple[View, View]:
     queries, beam_fields = _beams(queries, given["beam_indices"], given["prompt_lens"])
     out, lse = queries.results(call, given["out"], given["return_lse"], (q.dtype, *dtypes.FP8, "uint8"), heads, size)
     draft_mask, rope = queries.draft_mask(given["draft_mask"]), given["rope"]
-    rope_fields = {} if rope is None else _rope_fields(queries, rope, given["positions"], size)
+    rope_fields = {} if rope is None else _rope_fields(queries, checked_rope(rope, q), given["positions"])
     spec = DecodeSpec(
         size,
         heads,
@@ -150,8 +151,8 @@ def _refuse_meaningless(given: dict[str, Any], causal: bool) -> None:
 def _beams(queries: Queries, beam_indices: Any, prompt_lens: Any) -> tuple[Queries, dict[str, Any]]:
     if beam_indices is None:
         return queries, {"beam_indices": None, "beam_strides": (), "prompt_lens": None}
-    indices = array("beam_indices", beam_indices, ["int32"], ["requests", "beam_width", "capacity"])
-    requests, width, _ = indices.shape
+    sources = array("beam_indices", beam_indices, ["int32"], ["requests", "beam_width", "capacity"])
+    requests, width, _ = sources.shape
     if not 1 <= width <= 16 or requests * width != queries.sequences:
         raise InputError(
             f"beam_indices has {requests} requests of {width} beams; the beam_width must be 1 to 16, "
@@ -161,8 +162,8 @@ def _beams(queries: Queries, beam_indices: Any, prompt_lens: Any) -> tuple[Queri
         raise InputError(f"q has {queries.most} tokens for each sequence, and with beam_indices each beam has one")
     prompts = None if prompt_lens is None else array("prompt_lens", prompt_lens, ["int32"], [requests])
     return queries.in_beams(width), {
-        "beam_indices": indices,
-        "beam_strides": indices.strides[:2],
+        "beam_indices": sources,
+        "beam_strides": sources.strides[:2],
         "prompt_lens": prompts,
     }
 
@@ -177,17 +178,12 @@ def _cache_fields(queries: Queries, cache: KvCache, given: dict[str, Any], dtype
     return fields
 
 
-def _rope_fields(queries: Queries, rope: Any, positions: Any, size: int) -> dict[str, Any]:
-    if not isinstance(rope, Rope):
-        raise InputError(f"rope={rope!r} must be an xqajit.Rope")
-    if rope.rotary_dim > size:
-        raise InputError(f"rope has rotary_dim={rope.rotary_dim}, beyond the head size of {size}")
+def _rope_fields(queries: Queries, rope: Rope, positions: Any) -> dict[str, Any]:
     at = None if positions is None else queries.like("positions", positions, ["int32", "int64"])
     return {
         "turns": rope.turns,
         "rotary_pairs": rope.rotary_dim // 2,
         "rope_factor": rope.attention_factor,
-        "positions": at,
         "position_strides": queries.strides(at, heads=False),
-        "wide_positions": at is not None and at.dtype == "int64",
+        **indices.fields("positions", at),
     }

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from xqajit import dtypes
 from xqajit.ops.attention.reference import causal_visibility
 from xqajit.ops.attention.samples import Paging, Requests, attention_error, random_values, unit_of
-from xqajit.ops.cases import TOLERANCE, Case, poison, relative_error
+from xqajit.ops.cases import TOLERANCE, Case, poison, relative_error, saturated
 from xqajit.ops.decode.reference import Reference
 from xqajit.ops.decode.spec import DecodeSpec
 from xqajit.ops.rope.frequencies import Rope
@@ -88,15 +87,10 @@ def _error(spec: DecodeSpec, before: dict[str, np.ndarray], result: Any, argumen
         expected = before[side].copy()
         for sequence in np.flatnonzero(arguments["seq_lens"]).tolist() if spec.fused_append else ():
             at, stored = reference.new_tokens(side, sequence)
-            if relative_error(cache[at], _saturated(stored, cache.dtype)) > TOLERANCE[dtypes.name_of(cache.dtype)]:
+            if relative_error(cache[at], saturated(stored, cache.dtype)) > TOLERANCE[dtypes.name_of(cache.dtype)]:
                 return np.inf
             expected[at] = cache[at]
         if expected.tobytes() != cache.tobytes():
             return np.inf
     out, lse = reference.results()
-    return attention_error(result, (_saturated(out, result[0].dtype), lse))
-
-
-def _saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    limits = np.iinfo(dtype) if dtype == np.int8 else ml_dtypes.finfo(dtype)
-    return values.clip(float(limits.min), float(limits.max))
+    return attention_error(result, (saturated(out, result[0].dtype), lse))

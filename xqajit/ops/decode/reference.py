@@ -8,6 +8,7 @@ import numpy as np
 from xqajit.ops.attention.reference import attend, causal_visibility, hide, positions_of
 from xqajit.ops.attention.samples import locate, query_rows, unpack_mask
 from xqajit.ops.rope.frequencies import Rope
+from xqajit.ops.rope.reference import rotate
 
 
 class Reference:
@@ -70,12 +71,7 @@ class Reference:
         positions = positions_of(self._lens[sequence], len(x), self._sees(sequence))
         if self._get("positions") is not None:
             positions = self._get("positions")[self._rows(sequence)]
-        pairs = np.arange(rope.rotary_dim // 2)
-        first, second = (pairs, pairs + len(pairs)) if rope.style == "neox" else (2 * pairs, 2 * pairs + 1)
-        turn = rope.attention_factor * np.exp(1j * positions[:, None, None] * rope.inv_freq)
-        turned = (x[..., first] + 1j * x[..., second]) * turn
-        x[..., first], x[..., second] = turned.real, turned.imag
-        return x
+        return rotate(x, positions, rope)
 
     def _sees(self, sequence: int) -> np.ndarray | None:
         if self._get("draft_mask") is None:

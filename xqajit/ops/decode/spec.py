@@ -5,6 +5,7 @@ from xqajit import dtypes
 from xqajit.errors import SpecError
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.rope.frequencies import STYLES
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class DecodeSpec(AttentionSpec):
         if self.page_size is not None:
             self._check_power_of_two("page_size", 1024)
         self._integer("beam_width", 1, 16)
-        self._choice("rope_style", ("none", "neox", "gptj"))
+        self._choice("rope_style", ("none", *STYLES))
         for name in ("fused_append", "draft_mask", "skip_softmax", "batch_invariant"):
             self._flag(name)
         self._set("fused_append", self.fused_append or self.rope_style != "none")

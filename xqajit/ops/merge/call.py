@@ -3,12 +3,13 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import run
 from xqajit.ops import runs
 from xqajit.ops.merge.plan import AXES, PARTS, RUNS, THREADS
-from xqajit.ops.merge.spec import TYPES, MergeSpec
+from xqajit.ops.merge.spec import MergeSpec
 from xqajit.runtime.view import View, array
 
 
@@ -44,7 +45,7 @@ def _checked_parts(outs: Any, lses: Any) -> tuple[list[View], list[View]]:
             raise InputError(f"{name}={parts!r} must be a list of arrays, one for each part")
     if len(outs) != len(lses):
         raise InputError(f"outs has {len(outs)} parts and lses has {len(lses)}; each part needs both")
-    first = array("outs[0]", outs[0], TYPES)
+    first = array("outs[0]", outs[0], dtypes.FLOATS)
     if not first.ndim:
         raise InputError("outs[0] has shape []; it must be [..., head_size]")
     return (
@@ -77,7 +78,7 @@ def _launch(call: Call, outs: list[View], lses: list[View], lse: View, arrays: d
     axes = _joined_axes(lse.shape, [*outs, *lses, lse, out or lse])
     inner, outer = axes[:AXES], axes[AXES:]
     wide = runs.are_wide(*outs, out)
-    columns = max(1, runs.pieces(size, RUNS * (runs.width(dtype) if wide else 1)))
+    columns = max(1, runs.ceil_div(size, RUNS * (runs.width(dtype) if wide else 1)))
     rows = runs.countable(outs[0], math.prod(size for size, _ in inner))
     values: dict[str, Any] = {"lse": lse, "parts": len(outs), "size": size, "columns": columns, "wide": wide, **arrays}
     values |= {"rows": rows, "axes": len(inner), "sizes": [size for size, _ in inner]}
@@ -94,5 +95,5 @@ def _launch(call: Call, outs: list[View], lses: list[View], lse: View, arrays: d
     for place in product(*(range(size) for size, _ in outer)):
         values |= {"out_layouts": layouts(outs, place), "lse_layouts": layouts(lses, place)}
         values |= {"out_layout": layouts([out or lse], place), "lse_layout": layouts([lse], place)}
-        grid = runs.pieces(rows, max(1, THREADS // columns)), runs.pieces(columns, THREADS)
+        grid = runs.ceil_div(rows, max(1, THREADS // columns)), runs.ceil_div(columns, THREADS)
         call.launch(MergeSpec(dtype), grid, values, [lse, out or arrays["partial"]])

@@ -4,8 +4,6 @@ from typing import ClassVar
 from xqajit import dtypes
 from xqajit.jit.spec import Spec
 
-TYPES = (*dtypes.HALVES, "float32")
-
 
 @dataclass(frozen=True)
 class MergeSpec(Spec):
@@ -15,4 +13,4 @@ class MergeSpec(Spec):
     dtype: str = "bfloat16"
 
     def __post_init__(self) -> None:
-        self._dtype("dtype", TYPES)
+        self._dtype("dtype", dtypes.FLOATS)

@@ -1,12 +1,13 @@
 from typing import Any
 
+from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import run
 from xqajit.ops import checks, runs
 from xqajit.ops.rope import head_groups
 from xqajit.ops.rope.frequencies import Rope
-from xqajit.ops.rope.spec import TYPES, RopeSpec
+from xqajit.ops.rope.spec import RopeSpec
 from xqajit.runtime.view import View, array
 
 _AXES = ("tokens", "heads", "head_size")
@@ -32,7 +33,7 @@ def rope_qkv(
 
 
 def _prepare_apply(call: Call, x: Any, positions: Any, rope: Any, out: Any) -> View:
-    x = array("x", x, TYPES, _AXES)
+    x = array("x", x, dtypes.FLOATS, _AXES)
     out = call.empty("out", x.shape, x.dtype) if out is None else array("out", out, [x.dtype], x.shape, written=True)
     _launch(call, x, positions, rope, out)
     return out
@@ -41,7 +42,7 @@ def _prepare_apply(call: Call, x: Any, positions: Any, rope: Any, out: Any) -> V
 def _prepare_qkv(
     call: Call, qkv: Any, positions: Any, rope: Any, num_q_heads: Any, num_kv_heads: Any
 ) -> tuple[View, ...]:
-    qkv = array("qkv", qkv, TYPES, _AXES)
+    qkv = array("qkv", qkv, dtypes.FLOATS, _AXES)
     q_heads, kv_heads = checks.integer("num_q_heads", num_q_heads), checks.integer("num_kv_heads", num_kv_heads)
     tokens, heads, size = qkv.shape
     if heads != q_heads + 2 * kv_heads:

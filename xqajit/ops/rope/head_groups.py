@@ -31,7 +31,7 @@ def plan(
         "head_size": head_size,
         "rope_style": rope_style,
         "group": GROUP,
-        "columns": runs.pieces(head_size, runs.width(dtype) * runs_per_head),
+        "columns": runs.ceil_div(head_size, runs.width(dtype) * runs_per_head),
     }
     choices = {"heads_per_thread": GROUP, "bytes_in_flight_per_thread": GROUP * runs_per_head * runs.RUN_BYTES}
     return Plan(template, entry, Params(*declarations, *shared), THREADS, context, choices=choices)
@@ -49,11 +49,11 @@ def work(
     plan: Plan, x: View, head_counts: Sequence[int], wide: bool, rope: Rope | None, positions: Any
 ) -> tuple[int, dict[str, Any]]:
     """The grid and the shared fields, for tokens like `x`'s that have these numbers of heads of each kind."""
-    tokens, groups_per_token = x.shape[0], sum(runs.pieces(heads, GROUP) for heads in head_counts)
+    tokens, groups_per_token = x.shape[0], sum(runs.ceil_div(heads, GROUP) for heads in head_counts)
     values: dict[str, Any] = {"tokens": tokens, "groups_per_token": groups_per_token, "wide": wide}
     if rope:
         pairs = rope.rotary_dim // 2
         values |= indices.fields("positions", indices.checked("positions", positions, tokens))
         values |= {"pairs": pairs, "attention_factor": rope.attention_factor, "turns": rope.turns}
         values["wide"] &= (pairs if rope.style == "neox" else 2 * pairs) % runs.width(x.dtype) == 0
-    return runs.pieces(runs.countable(x, tokens * groups_per_token), THREADS // plan.context["columns"]), values
+    return runs.ceil_div(runs.countable(x, tokens * groups_per_token), THREADS // plan.context["columns"]), values

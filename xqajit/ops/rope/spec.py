@@ -5,8 +5,6 @@ from xqajit import dtypes
 from xqajit.jit.spec import Spec
 from xqajit.ops.rope.frequencies import STYLES
 
-TYPES = (*dtypes.HALVES, "float32")
-
 
 @dataclass(frozen=True)
 class RopeSpec(Spec):
@@ -19,5 +17,5 @@ class RopeSpec(Spec):
 
     def __post_init__(self) -> None:
         self._integer("head_size", 8, 512, multiple_of=8)
-        self._dtype("dtype", TYPES)
+        self._dtype("dtype", dtypes.FLOATS)
         self._choice("rope_style", STYLES)

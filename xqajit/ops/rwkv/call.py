@@ -1,11 +1,12 @@
 from typing import Any
 
+from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import run
 from xqajit.ops import checks
 from xqajit.ops.rwkv import batch as batches
-from xqajit.ops.rwkv.spec import TYPES, RwkvSpec
+from xqajit.ops.rwkv.spec import RwkvSpec
 from xqajit.runtime.view import View, array
 
 
@@ -63,7 +64,7 @@ def _prepare_gla(call: Call, scale: Any, **arguments: Any) -> View:
 
 
 def _checked(call: Call, r: Any, k: Any, v: Any, w: Any, state: Any, offsets: Any, state_slots: Any) -> dict[str, Any]:
-    batch = batches.checked("r", r, TYPES, ("heads", "head_size"), offsets, state_slots)
+    batch = batches.checked("r", r, dtypes.FLOATS, ("heads", "head_size"), offsets, state_slots)
     heads, size = r.shape[-2:]
     k = array("k", k, [r.dtype], (*batch.shape, "kv_heads", size))
     if not k.shape[-2] or heads % k.shape[-2]:

@@ -4,8 +4,6 @@ from typing import ClassVar
 from xqajit import dtypes
 from xqajit.jit.spec import Spec
 
-TYPES = (*dtypes.HALVES, "float32")
-
 
 @dataclass(frozen=True)
 class RwkvSpec(Spec):
@@ -19,5 +17,5 @@ class RwkvSpec(Spec):
     def __post_init__(self) -> None:
         # A block keeps a whole head's state in its registers.
         self._integer("head_size", 16, 128, multiple_of=16)
-        self._dtype("dtype", TYPES)
+        self._dtype("dtype", dtypes.FLOATS)
         self._choice("kind", ("wkv6", "gla"))

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.engine import run
 from xqajit.ops import checks, runs
 from xqajit.ops.rwkv import batch as batches
-from xqajit.ops.rwkv.spec import TYPES
 from xqajit.ops.rwkv_mix.plan import ACTIVATIONS, MIXES, THREADS
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.runtime.view import View, array
@@ -69,7 +69,7 @@ def gate(
 def _prepare_shift(
     call: Call, x: Any, state: Any, lerps: Any, extra: Any, update: Any, offsets: Any, state_slots: Any
 ) -> View:
-    batch = batches.checked("x", x, TYPES, ["channels"], offsets, state_slots)
+    batch = batches.checked("x", x, dtypes.FLOATS, ["channels"], offsets, state_slots)
     size, rows = x.shape[-1], math.prod(batch.shape)
     state = batch.state("state", state, x.dtype, [size])
     if not isinstance(lerps, tuple) or not 1 <= len(lerps) <= MIXES:
@@ -100,7 +100,7 @@ def _prepare_shift(
 def _prepare_decay(
     call: Call, r: Any, k: Any, v: Any, w: Any, biases: Any, head_size: Any, forget_keys: Any
 ) -> tuple[View, ...]:
-    r = array("r", r, TYPES, ("tokens", "channels"))
+    r = array("r", r, dtypes.FLOATS, ("tokens", "channels"))
     rows, size = r.shape
     k = array("k", k, [r.dtype], (rows, "kv_channels"))
     inputs = {"r": r, "k": k, "v": array("v", v, [r.dtype], k.shape), "w": array("w", w, [r.dtype], r.shape)}
@@ -123,7 +123,7 @@ def _prepare_decay(
 
 
 def _prepare_gate(call: Call, x: Any, activation: Any, y: Any, norm: Any) -> View:
-    x = array("x", x, TYPES, ("tokens", "channels"))
+    x = array("x", x, dtypes.FLOATS, ("tokens", "channels"))
     (rows, size), width = x.shape, runs.width(x.dtype)
     y, weight, bias, group_size, epsilon = _optional("y", y, x.dtype, x.shape), None, None, width, 0.0
     if norm is not None:
@@ -133,7 +133,7 @@ def _prepare_gate(call: Call, x: Any, activation: Any, y: Any, norm: Any) -> Vie
         group_size, epsilon = checks.integer("norm[2]", norm[2], highest=32 * width), checks.real("norm[3]", norm[3])
         if size % group_size:
             raise InputError(f"norm has groups of {group_size}, which must divide x's {size} channels")
-    lanes, groups_per_row = 1 << (runs.pieces(group_size, width) - 1).bit_length(), runs.pieces(size, group_size)
+    lanes, groups_per_row = 1 << (runs.ceil_div(group_size, width) - 1).bit_length(), runs.ceil_div(size, group_size)
     out = call.empty("out", x.shape, x.dtype)
     values = {
         "x": x,
@@ -154,7 +154,7 @@ def _prepare_gate(call: Call, x: Any, activation: Any, y: Any, norm: Any) -> Vie
         "wide": runs.are_wide(x, y, weight, bias) and group_size % width == 0,
     }
     threads = runs.countable(x, rows * groups_per_row * lanes)
-    call.launch(RwkvGateSpec(x.dtype), runs.pieces(threads, THREADS), values, [out])
+    call.launch(RwkvGateSpec(x.dtype), runs.ceil_div(threads, THREADS), values, [out])
     return out
 
 
@@ -163,4 +163,4 @@ def _optional(name: str, value: Any, dtype: str, shape: Sequence[int]) -> View |
 
 
 def _grid(rows: int, x: View) -> tuple[int, int]:
-    return rows, runs.pieces(x.shape[-1], THREADS * runs.width(x.dtype))
+    return rows, runs.ceil_div(x.shape[-1], THREADS * runs.width(x.dtype))

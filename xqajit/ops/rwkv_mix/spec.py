@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from xqajit import dtypes
 from xqajit.jit.spec import Spec
-from xqajit.ops.rwkv.spec import TYPES, RwkvSpec
+from xqajit.ops.rwkv.spec import RwkvSpec
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,7 @@ class _StepSpec(Spec):
     dtype: str = "float32"
 
     def __post_init__(self) -> None:
-        self._dtype("dtype", TYPES)
+        self._dtype("dtype", dtypes.FLOATS)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.spec import Spec
 from xqajit.ops import checks
 from xqajit.ops.rwkv import RwkvSpec
 from xqajit.ops.rwkv import batch as batches
-from xqajit.ops.rwkv.spec import TYPES
 from xqajit.ops.rwkv_mix.plan import MIXES
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.runtime.view import View, array
@@ -80,7 +80,7 @@ def check_channel_mix(call: Call, x: Any, shift_state: Any, offsets: Any, state_
 
 
 def _checked_tokens(x: Any, shift_state: Any, offsets: Any, state_slots: Any) -> tuple[batches.Batch, int]:
-    batch = batches.checked("x", x, TYPES, ["channels"], offsets, state_slots)
+    batch = batches.checked("x", x, dtypes.FLOATS, ["channels"], offsets, state_slots)
     batch.state("shift_state", shift_state, x.dtype, x.shape[-1:])
     return batch, x.shape[-1]
 

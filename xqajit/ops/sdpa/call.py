@@ -11,8 +11,8 @@ from xqajit.ops import checks
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE, Attention, launch_attention
 from xqajit.ops.attention.queries import Queries
 from xqajit.ops.attention.spec import MOST_QUERIES
-from xqajit.ops.attention.tiling import ceil_div
 from xqajit.ops.kv_cache import swap_axes
+from xqajit.ops.runs import ceil_div
 from xqajit.ops.sdpa.spec import SdpaSpec
 from xqajit.runtime.view import View, array
 
@@ -40,7 +40,7 @@ def sdpa(
 
 
 def _prepare(call: Call, **given: Any) -> View | tuple[View, View]:
-    q = array("q", given["q"], (*dtypes.HALVES, "float32"), ["batch", "heads", "tokens", "size"])
+    q = array("q", given["q"], dtypes.FLOATS, ["batch", "heads", "tokens", "size"])
     batch, heads, count, size = q.shape
     tokens_first = checks.choice("key_format", given["key_format"], ("BHSd", "BSHd")) == "BSHd"
     k = array(

@@ -27,7 +27,7 @@ class SdpaSpec(AttentionSpec):
         if self.v_size is not None:
             self._integer("v_size", 1, 512)
         self._set("v_size", None if self.v_size == self.head_size else self.v_size)
-        self._dtype("dtype", (*dtypes.HALVES, "float32"))
+        self._dtype("dtype", dtypes.FLOATS)
         self._choice("mask", ("none", "boolean", "added", "added_float32"))
         self._set("mask", "added" if (self.mask, self.dtype) == ("added_float32", "float32") else self.mask)
         self._check_common()
