@@ -14,7 +14,7 @@ import pytest
 import xqajit
 from tests.runtime import probe
 from tests.runtime.probe import bound, rows, scaled
-from xqajit.jit.recipes import Recipes
+from xqajit.jit.recent import Recent
 from xqajit.runtime.arguments import split
 from xqajit.runtime.cupy_import import import_cupy
 from xqajit.runtime.devices import present_archs
@@ -31,7 +31,7 @@ def test_checks_run_once_for_each_signature_and_new_addresses_are_used(emulated,
 def test_new_signatures_push_out_only_idle_ones(emulated, monkeypatch):
     prepared, engine, x = [], emulated(), rows()
     monkeypatch.setattr(probe, "_prepare", lambda call, scale, **given: prepared.append(scale))
-    engine._recipes = Recipes(8)
+    engine._recipes = Recent(8)
     for passing in range(1, 100):
         for scale in -1, -2, passing:
             scaled(x, scale, engine=engine)

@@ -56,7 +56,7 @@ def check_warm_list(folder, **choices):
     """`xqajit warm --for vllm` has what start-up has loaded, and nothing else."""
     loaded, warmed = process_engine(), xqajit.Engine()
     warmed.preload(kernels.specs(xqajit.read_model(folder), **{"dtype": "float16"} | choices))
-    assert loaded._entries.keys() == warmed._entries.keys()
+    assert set(loaded._entries) == set(warmed._entries)
 
 
 def spy(monkeypatch, owner, name):

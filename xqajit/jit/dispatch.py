@@ -1,6 +1,6 @@
 """From a call's arguments to its launches. The checks run once for each signature; later calls only add addresses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from xqajit.errors import InputError
 from xqajit.jit.arch import Arch
 from xqajit.jit.call import Call
 from xqajit.jit.op import op_of
-from xqajit.jit.recipes import Recipes
+from xqajit.jit.recent import Recent
 from xqajit.jit.spec import Spec
 from xqajit.jit.tuned import TunedPlans
 from xqajit.runtime.arguments import Viewed, launch_stream, split
@@ -18,6 +18,7 @@ from xqajit.runtime.recipe import Launch, Recipe
 from xqajit.runtime.record import Program
 
 Prepare = Callable[..., Any]
+RECIPES_KEPT = 4096
 
 
 class Dispatcher:
@@ -31,7 +32,7 @@ class Dispatcher:
     ) -> None:
         self._launcher, self._program, self._plans, self._pinned = launcher, program, plans, pinned
         self._finish = Recipe.bind if bind else Recipe.run
-        self._recipes = Recipes()
+        self._recipes = Recent[Hashable, Recipe](RECIPES_KEPT)
 
     def dispatch(self, prepare: Prepare, arguments: dict[str, Any], stream: Any) -> Any:
         find_stream = partial(launch_stream, arguments.values(), stream)

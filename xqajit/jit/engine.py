@@ -14,6 +14,7 @@ from xqajit.jit.artifact import Artifact
 from xqajit.jit.dispatch import Dispatcher, Kernel
 from xqajit.jit.entry import Entry
 from xqajit.jit.op import kernels_of, op_of
+from xqajit.jit.recent import Recent
 from xqajit.jit.spec import Spec
 from xqajit.jit.supply import Order, Supply
 from xqajit.jit.threads import thread_lock
@@ -24,6 +25,8 @@ from xqajit.runtime.record import Program
 
 if TYPE_CHECKING:
     from xqajit.emulator import Emulator
+
+_KERNELS_KEPT = 1024  # a model has a few dozen, and one that was dropped is read from the disk again
 
 
 class Engine(Dispatcher):
@@ -49,8 +52,8 @@ class Engine(Dispatcher):
             self.emulator = emulator
         self._emulator_was_chosen = emulator is not None
         self._supply = Supply(cache_dir, bundles, allow_compile)
-        self._artifacts: dict[tuple[Spec, Arch], Artifact] = {}
-        self._entries: dict[str, Entry] = {}  # by key, which specs that render alike share
+        self._artifacts = Recent[tuple[Spec, Arch], Artifact](_KERNELS_KEPT)
+        self._entries = Recent[str, Entry](_KERNELS_KEPT)  # by key, which specs that render alike share
 
     @cached_property
     def emulator(self) -> "Emulator":
@@ -64,7 +67,7 @@ class Engine(Dispatcher):
         with ThreadPoolExecutor(len(companions) or 1) as pool:  # NVRTC releases the GIL
             with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
                 for each in companions:
-                    if (each, arch) not in self._artifacts:
+                    if not self._artifacts.get((each, arch)):
                         pool.submit(self._compile_one, each, arch)
             artifact = self._compile_one(own, arch)
         for each in companions:  # which raises what a thread met
@@ -79,9 +82,9 @@ class Engine(Dispatcher):
             if entry := self._entries.get(order.key):
                 artifact = order.artifact(entry, "memory")
             else:
-                self._entries[order.key], origin = self._supply.fetch(order)
-                artifact = order.artifact(self._entries[order.key], origin)
-        self._artifacts[spec, arch] = replace(artifact, origin="memory")
+                entry, origin = self._supply.fetch(order)
+                artifact = order.artifact(self._entries.add(order.key, entry), origin)
+        self._artifacts.add((spec, arch), replace(artifact, origin="memory"))
         return artifact
 
     def preload(self, specs: Iterable[Spec]) -> list[Artifact]:

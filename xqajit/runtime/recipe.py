@@ -17,8 +17,6 @@ Ready = tuple[list[Callable[[], None]], Workspace]  # launches, which hold good 
 
 
 class Recipe:
-    reused = False  # since its cache last looked for one to drop
-
     def __init__(
         self,
         launcher: Launcher,

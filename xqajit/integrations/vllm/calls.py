@@ -6,9 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
+from xqajit.jit.dispatch import RECIPES_KEPT
 from xqajit.jit.engine import Engine
-from xqajit.jit.recipes import Recipes
+from xqajit.jit.recent import Recent
 from xqajit.runtime.arguments import split
+from xqajit.runtime.recipe import Recipe
 
 Arguments = dict[str, Any]
 _address = Tensor.data_ptr
@@ -41,9 +43,9 @@ def _interned(signature: Hashable) -> object:
     return object()
 
 
-@cache
-def _recipes_of(engine: Engine, function: Callable[..., Any], signature: Hashable) -> Recipes:
-    return Recipes()
+@lru_cache(maxsize=64)
+def _recipes_of(engine: Engine, function: Callable[..., Any], signature: Hashable) -> Recent[Hashable, Recipe]:
+    return Recent(RECIPES_KEPT)
 
 
 NO_STEP = StepArguments()

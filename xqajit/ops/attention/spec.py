@@ -47,6 +47,16 @@ class AttentionSpec(PagedSpec):
             variants.setdefault(variant.shape(), variant)
         return list(variants.values())
 
+    def for_queries(self, most: int) -> Self:
+        """The variant whose row tile suits `most` queries of a sequence.
+
+        A spec for each count would be rendered and kept for each, though a few kernels serve them all.
+        """
+        if most > MOST_QUERIES:
+            raise SpecError(f"max_q_len={most} must be an integer from 1 to {MOST_QUERIES}")
+        narrowest, *wider = self.row_tile_variants()
+        return next((variant for variant in reversed(wider) if most >= variant.max_q_len), narrowest)
+
     def differences(self, wanted: Any) -> list[str]:
         free = {*_TUNING_LIMITS}
         if wanted.family == "auto":

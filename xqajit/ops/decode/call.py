@@ -158,7 +158,6 @@ def decode_attention(
         beam_width=queries.beam_width,
         rope_style=rope.style if rope else "none",
         mrope=bool(at.axes),
-        max_q_len=max(queries.most, 1),
         fused_append=appends,
         draft_mask=drafts is not None,
         skip_softmax=skip_factor is not None,
@@ -169,7 +168,7 @@ def decode_attention(
         variant=varied.variant,
         variant_args=varied.types,
         family=family,
-    )
+    ).for_queries(queries.most)
     attention = Attention(
         queries=queries,
         q=q,

@@ -70,11 +70,10 @@ def mla_decode(
         dtype=query.dtype,
         kv_dtype=stored.dtype,
         page_size=cache.shape[1],
-        max_q_len=max(queries.most, 1),
         draft_mask=drafts is not None,
         batch_invariant=invariant,
         family=family,
-    )
+    ).for_queries(queries.most)
     out = queries.output(call, out, [spec.out_dtype], heads, spec.v_size)
     lse = log_sum_exp(call, lse, return_lse, out.shape[:-1])
     call.allow_in_place(out, query.head)

@@ -81,9 +81,8 @@ def sdpa(
         kind,
         varied.variant,
         varied.types,
-        max_q_len=max(count, 1),
         family=family,
-    )
+    ).for_queries(count)
     spec = call.stand_in(_for_layout(spec, k, v))
 
     shape = (batch, heads, count, v.shape[3])
