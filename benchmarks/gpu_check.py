@@ -14,7 +14,7 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,6 +25,7 @@ from benchmarks.results import save
 ROOT = Path(__file__).resolve().parent.parent
 _LOG_CHARACTERS = 60000
 _SANITIZER = "compute-sanitizer"
+_FAILURES_SHOWN = 3
 _SET_UP = ("wheels", "machine")  # these always run, and a failure ends the check
 _DESCRIBE_MACHINE = """
 import sys, xqajit
@@ -55,15 +56,15 @@ class Stage:
     share: float  # of the time; what a stage leaves goes to the later ones
     command: list[str]
     results: Path | None = None  # a JSON file that the command keeps up to date
-    background: bool = False  # it starts after the set-up, is awaited in its turn, and cannot fail the check
+    background: bool = False  # it starts after the set-up on half the cores, and cannot fail the check
 
 
-def stages(folder: Path, wheels: list[Path], tests: list[str], bench: list[str]) -> list[Stage]:
+def stages(folder: Path, wheels: list[Path], tests: list[str], bench: list[str], outcomes: Path) -> list[Stage]:
     python, built, results = sys.executable, folder / "peers.json", folder / "bench.json"
-    workers = ["-n", str(min(8, len(os.sched_getaffinity(0)) // 2))] if find_spec("xdist") else []
-    if workers and find_spec("pytest_timeout"):  # a kernel that hangs then costs one worker, which is replaced
-        workers += ["--timeout=120", "--timeout-method=thread"]
+    # The stage's time bounds the workers that are replaced; xdist's own limit would drop the remaining tests.
+    workers = ["-n", str(min(8, len(half_the_cores()))), "--max-worker-restart=10000"]
     pytest = [python, "-m", "pytest", "-v", "-rfEs", "--tb=short", "--color=no", "-p", "no:cacheprovider"]
+    pytest += ["-p", "benchmarks.pytest_plugin", f"--outcomes={outcomes}"]
     pytest += ["--continue-on-collection-errors", *workers, "-m", "on_gpu and not slow"]
     sanitizer = shutil.which(_SANITIZER) or shutil.which(_SANITIZER, path="/usr/local/cuda/bin") or _SANITIZER
     # Libraries probe the driver with calls that may fail, and those are no errors of ours.
@@ -81,6 +82,10 @@ def stages(folder: Path, wheels: list[Path], tests: list[str], bench: list[str])
     ]
 
 
+def half_the_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))[::2]
+
+
 def site_of(wheels: list[Path]) -> Path:
     """It stays for the next check, since FlashInfer builds anew when its sources move or are touched."""
     names = " ".join([sys.version, *(wheel.name for wheel in wheels)])
@@ -92,9 +97,17 @@ class Started:
         self._stage, self._log, self._at = stage, folder / f"{stage.name}.log", time.monotonic()
         self._child: subprocess.Popen[bytes] | None = None
         if shutil.which(stage.command[0]):
+            # `nice` would not do, since Linux shares the processor evenly between sessions, and each build has its own.
+            confine = partial(os.sched_setaffinity, 0, half_the_cores()) if stage.background else None
             with self._log.open("wb") as output:
                 self._child = subprocess.Popen(
-                    stage.command, cwd=ROOT, env=variables, stdout=output, stderr=output, start_new_session=True
+                    stage.command,
+                    cwd=ROOT,
+                    env=variables,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                    preexec_fn=confine,
                 )
 
     def finish(self, seconds: float) -> dict[str, Any]:
@@ -149,7 +162,7 @@ def _joined(*paths: Path | str | None) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__.splitlines()[0])
-    names = [stage.name for stage in stages(Path(), [], [], []) if stage.name not in _SET_UP]
+    names = [stage.name for stage in stages(Path(), [], [], [], Path()) if stage.name not in _SET_UP]
     parser.add_argument("--output", type=Path, default=Path("results/gpu-check.json"))
     parser.add_argument("--seconds", type=float, default=560, help="the limit for all stages together (default 560)")
     parser.add_argument("--wheels", type=Path, help="a folder of wheels to install first, as `make wheels` gathers")
@@ -167,6 +180,8 @@ def _tell(stage: Stage, result: dict[str, Any]) -> None:
     print(f"{stage.name}: {result['status']}", result.get("counts", ""))
     if stage.name in ("machine", "bench") or result["status"] != "passed":
         print(result["log"][-(7500 if stage.name == "bench" else 1200) :])
+    for test in result.get("failed", [])[:_FAILURES_SHOWN]:
+        print("Failed:", test, result["tracebacks"][test][-1200:], sep="\n")
     for skip in result.get("unexpected skips", ()):
         print("Unexpected skip:", skip)
     sys.stdout.flush()
@@ -179,9 +194,12 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stages are ended
     with ExitStack() as stack:
         folder, started = Path(stack.enter_context(TemporaryDirectory())), dict[str, Started]()
-        chosen = stages(folder, wheels, options.test, options.bench)
+        outcomes = options.output.resolve().with_suffix(".tests.jsonl")
+        chosen = stages(folder, wheels, options.test, options.bench, outcomes)
         chosen = [stage for stage in chosen if not options.stage or stage.name in (*_SET_UP, *options.stage)]
         results: dict[str, Any] = {stage.name: {"status": "not run"} for stage in chosen}
+        if "tests" in results:
+            outcomes.unlink(missing_ok=True)  # an earlier check's would count if pytest did not start
         for index, stage in enumerate(chosen):
             save(options.output, stages=results | {stage.name: {"status": "started"}})
             for due in (stage, *(other for other in chosen if other.background and stage.name not in _SET_UP)):
@@ -192,7 +210,7 @@ def main() -> int:
             result = started[stage.name].finish(seconds)
             if stage.name == "tests":
                 expected = [*expected_skips(results["machine"]["log"]), *options.allow_skip]
-                result |= pytest_log.summarise(result["log"], result["status"], expected)
+                result |= pytest_log.summarise(outcomes, result, expected)
             results[stage.name] = result | {"log": result["log"][-_LOG_CHARACTERS:]}
             save(options.output, stages=results)
             _tell(stage, result)

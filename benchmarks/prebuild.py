@@ -17,7 +17,6 @@ def builds(job: Job) -> bool:
 
 
 def build_peers(jobs: Sequence[Job], seconds_each: float) -> Iterator[Row]:
-    os.nice(10)  # the GPU check runs its tests meanwhile
     os.environ.setdefault("MAX_JOBS", str(_COMPILERS_PER_BUILD))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for the threads; their children end with us
     groups: dict[Hashable, list[Job]] = {}

@@ -1,8 +1,10 @@
-"""The GPU check's verdict on pytest's output. A test that did not run fails it, unless that was expected."""
+"""The GPU check's verdict on the tests' outcomes. A test that did not run fails it, unless that was expected."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 # No test of a kernel needs these. A machine may lack them, or have them too old.
@@ -11,36 +13,43 @@ _OPTIONAL_PACKAGES = {
     *("onnx", "onnx_ir", "onnx_shape_inference", "onnxscript", "s3fs", "tensor_layouts", "transformers"),
 }
 _LACKING = re.compile(r"(?:No module named|cannot import name '\w+' from|could not import) '(\w+)")
-_COLLECTION_ERROR = re.compile(r"ERROR collecting (\S+)(.*?)(?=^_+ |^=+ |\Z)", re.DOTALL | re.MULTILINE)
-_SKIP = re.compile(r"^SKIPPED \[\d+\] (\S+): (.*)", re.MULTILINE)
 
 
-def summarise(log: str, status: str, expected_skips: Collection[str]) -> dict[str, Any]:
-    """The counts are from the running output, which a time-out does not lose."""
-    progress, _, details = log.partition("= ERRORS =")
-    lines = [line for line in progress.splitlines() if "::" in line and re.search(r"\[ *\d+%\]", line)]
-    outcomes = [(found[0], line) for line in lines if (found := re.search(r"\b(PASSED|FAILED|ERROR|SKIPPED)\b", line))]
-    counts, failed = Counter(outcome for outcome, _ in outcomes), [n for o, n in outcomes if o in ("FAILED", "ERROR")]
+def summarise(outcomes: Path, ran: dict[str, Any], expected_skips: Collection[str]) -> dict[str, Any]:
+    """`outcomes` is the file that `pytest_plugin` wrote, and `ran` has the status and the log of the process."""
+    last: dict[str, str] = {}
+    failed: dict[str, str] = {}
     lacking, unexpected = {}, []
-    for path, section in _COLLECTION_ERROR.findall(details):
-        if package := _optional_package(section):
-            lacking[path] = package
-        else:
-            failed.append(path)
-    if status == "failed" and lacking and counts["PASSED"] and not failed and re.search(r"\d+ passed.* in \d", details):
+    for line in _whole_lines(outcomes):
+        test, outcome, text = line["test"], line["outcome"], line["text"]
+        if (outcome == "skipped" or line["phase"] == "collect") and (package := _optional_package(text)):
+            lacking[test] = package
+            continue
+        last[test] = "failed" if test in failed else outcome
+        if outcome == "failed":  # a test that faults is reported again when its worker ends
+            failed[test] = f"{failed.get(test, '')}\n{text}".strip()
+        elif outcome == "skipped" and not any(expected in text for expected in expected_skips):
+            unexpected.append(f"{test}: {text}")
+    status = ran["status"]
+    if status == "failed" and lacking and not failed and _ran_to_its_end(ran["log"]):
         status = "passed"
-    for place, reason in _SKIP.findall(log):
-        if package := _optional_package(reason):
-            lacking[place] = package
-        elif not any(expected in reason for expected in expected_skips):
-            unexpected.append(f"{place}: {reason}")
     return {
         "status": "failed" if status == "passed" and unexpected else status,
-        "counts": dict(counts),
-        "failed": failed,
+        "counts": dict(Counter(outcome.upper() for outcome in last.values())),
+        "failed": list(failed),
+        "tracebacks": failed,
         "unexpected skips": unexpected,
         "files that lack a package": lacking,
     }
+
+
+def _whole_lines(path: Path) -> list[dict[str, str]]:
+    """pytest may have been ended in the middle of a line, or before its first."""
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]] if path.exists() else []
+
+
+def _ran_to_its_end(log: str) -> bool:
+    return "INTERNALERROR" not in log and bool(re.search(r"\d+ passed.* in \d", log))
 
 
 def _optional_package(text: str) -> str | None:

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 _ON_THE_MACHINE = ("cuda-", "numpy")
 # What the peers import, beside torch and Triton. The rest of what they declare is hundreds of MiB, for other kernels.
 _PEERS_IMPORT = ["apache-tvm-ffi<0.2", "einops", "ninja", "nvidia-ml-py", "packaging", "requests", "tabulate"]
+_TEST_WORKERS = ["pytest-xdist", "execnet"]  # without pytest itself, which the machine's own plugins depend on
 _GLIBC_MINORS = range(17, 29)  # as torch's own wheels; pip matches each exactly
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     own = [requirement for requirement in project["dependencies"] if not requirement.startswith(_ON_THE_MACHINE)]
     with TemporaryDirectory() as name:
         download([*own, *_PEERS_IMPORT], Path(name), options)
-        download(project["optional-dependencies"]["peers"], Path(name), options, "--no-deps")
+        download([*project["optional-dependencies"]["peers"], *_TEST_WORKERS], Path(name), options, "--no-deps")
         for wheel in Path(name).glob("*.whl"):
             if not wheel.name.startswith(_ON_THE_MACHINE):
                 for other_version in options.output.glob(f"{wheel.name.partition('-')[0]}-*.whl"):

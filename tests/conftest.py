@@ -45,3 +45,11 @@ def gpu_engine():
     if not present_archs():
         pytest.skip("needs a GPU")
     return xqajit.Engine(cache_dir=KERNELS)
+
+
+@pytest.fixture(scope="session", params=[None, 1], ids=["all SMs", "one SM"])
+def mirrored(gpu_engine, request):
+    """Runs host arrays on the GPU. A small case leaves a block of a whole GPU too few tiles to refill a stage."""
+    from xqajit.sweep.mirror import MirrorEngine
+
+    return MirrorEngine(cache_dir=KERNELS, sm_count=request.param)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from cuda.pathfinder import find_nvidia_header_directory
 
 from benchmarks.workloads.base import Inputs, Refused, Run, unwritten
 from benchmarks.workloads.paged import Paged
@@ -25,11 +26,20 @@ _MOST_DRAFT_TOKENS = 31  # one word of mask
 
 
 def _module(name: str) -> Any:
-    """FlashInfer takes the folder above nvcc's for CUDA's, which it is not where a link or a script stands in."""
+    _prepare_builds()
+    return import_module(f"flashinfer.{name}")
+
+
+@cache
+def _prepare_builds() -> None:
+    # FlashInfer takes the folder above nvcc's for CUDA's, which it is not where a link or a script stands in.
     nvcc = shutil.which("nvcc")
     if nvcc and not (Path(nvcc).parent.parent / "include" / "cuda.h").exists() and Path(_USUAL_CUDA).is_dir():
         os.environ.setdefault("CUDA_PATH", _USUAL_CUDA)
-    return import_module(f"flashinfer.{name}")
+    # Its Hopper prefill includes curand_kernel.h, which a minimal toolkit lacks and torch's wheels bring. Their folder
+    # also has another release's CUDA headers, so it goes where the compiler looks after the toolkit's own.
+    if folder := find_nvidia_header_directory("curand"):
+        os.environ["CPLUS_INCLUDE_PATH"] = os.pathsep.join(filter(None, [os.environ.get("CPLUS_INCLUDE_PATH"), folder]))
 
 
 @cache
@@ -127,7 +137,7 @@ def batch_prefill(work: "Attention", inputs: Inputs) -> Run:
 
 def ragged_prefill(work: "Packed", inputs: Inputs) -> Run:
     q, offsets = inputs["q"], inputs["offsets"]
-    wrapper = import_module("flashinfer.prefill").BatchPrefillWithRaggedKVCacheWrapper(_workspace("wrappers", q.device))
+    wrapper = _module("prefill").BatchPrefillWithRaggedKVCacheWrapper(_workspace("wrappers", q.device))
     shape = work.heads, work.heads, work.key_size, work.value_size
     wrapper.plan(offsets, offsets, *shape, causal=True, q_data_type=q.dtype)
     return partial(wrapper.run, q, inputs["k"], inputs["v"], out=unwritten(inputs["v"]))

@@ -1,6 +1,9 @@
 """Runs the ops' own cases, which carry their float64 check."""
 
+import pytest
+
 import xqajit
+from xqajit.jit.arch import Arch
 from xqajit.ops.decode.cases import build
 
 
@@ -11,6 +14,15 @@ def small(**fields):
 
 def sample(spec, lens, counts=1, **options):
     return build(spec, "sample", lens, counts, **options)
+
+
+def skip_without(family, engine):
+    """The GPU check expects these two reasons on GPUs that lack the family."""
+    arch = Arch.parse(getattr(engine, "arch", None) or engine.emulator.arch)
+    if family == "wgmma" and not arch.has_wgmma:
+        pytest.skip("needs Hopper")
+    if family == "tcgen05" and not arch.has_tcgen05:
+        pytest.skip("needs tensor memory")
 
 
 def decode(case, engine, **changes):

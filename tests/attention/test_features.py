@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import xqajit
-from tests.attention.running import check, decode, profiled, sample, small
+from tests.attention.running import check, decode, profiled, sample, skip_without, small
 from xqajit.ops.attention.samples import locate
 from xqajit.ops.cases import relative_error
 from xqajit.ops.decode.reference import Reference
@@ -61,6 +61,7 @@ def test_an_idle_rank(engine, tokens, offsets):
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 @pytest.mark.parametrize("scale", [0.0, 1e-44, 3.0, 1e4, 3e9, -1e7])
 def test_logits_of_any_size(engine, family, scale):
+    skip_without(family, engine)
     case = sample(small(family=family), [3, 700], scale=scale)
     for name in ("q", "k_cache"):  # whole numbers, whose products float32 sums exactly
         case.arguments[name][...] = np.round(16 * case.arguments[name]) / (1 if abs(scale) > 9 else 16)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.attention.draws import drawn, drawn_narrow_or_sparse
-from tests.attention.running import check
+from tests.attention.running import check, skip_without
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
 
@@ -21,8 +21,7 @@ def test_any_combination_matches_float64(emulated, draw, seed):
 
 
 @pytest.mark.parametrize(("draw", "seed"), seeds(drawn, 48, 48) + seeds(drawn_narrow_or_sparse, 21, 21))
-def test_any_combination_matches_float64_on_a_gpu(gpu_engine, engine, draw, seed):
+def test_any_combination_matches_float64_on_a_gpu(mirrored, draw, seed):
     spec, _, _, case = draw(seed)
-    if spec.family == "wgmma" and not Arch.parse(engine.arch).has_wgmma:
-        pytest.skip("needs Hopper")
-    check(case, engine, op_of(spec).function)
+    skip_without(spec.family, mirrored)
+    check(case, mirrored, op_of(spec).function)

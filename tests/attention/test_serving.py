@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.attention.running import check, decode, sample, small
+from tests.attention.running import check, decode, sample, skip_without, small
 from xqajit.jit.op import op_of
 from xqajit.ops.cases import relative_error
 from xqajit.ops.decode.reference import Reference
@@ -16,6 +16,7 @@ FAMILIES = ["mma", "wgmma"]
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_packed_keys_without_lengths_and_with_fewer_keys_than_queries(engine, family):
+    skip_without(family, engine)
     case = sample(small(**PACKED, family=family), [1, 0, 150], [2, 1, 2])
     given, lens = case.arguments, case.arguments["seq_lens"]
     for side in ("k_cache", "v_cache"):

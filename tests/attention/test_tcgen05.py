@@ -9,7 +9,7 @@ import pytest
 import xqajit
 from benchmarks.report import blackwell, sass
 from tests.attention.draws import NARROW_AND_SPARSE, draw_decode, draw_mla, draw_sdpa
-from tests.attention.running import check, decode, profiled, sample
+from tests.attention.running import check, decode, profiled, sample, skip_without
 from tests.attention.test_bad_data import spoil
 from tests.attention.test_variants import FIELDS
 from tests.emulator import harness, test_triton
@@ -209,8 +209,7 @@ def test_any_combination_matches_float64(emulated, seed):
 
 
 @pytest.mark.parametrize("seed", range(33))
-def test_any_combination_matches_float64_on_a_gpu(gpu_engine, engine, seed):
-    if not Arch.parse(engine.arch).has_tcgen05:
-        pytest.skip("needs tensor memory")
+def test_any_combination_matches_float64_on_a_gpu(mirrored, seed):
+    skip_without("tcgen05", mirrored)
     spec, _, _, case = drawn(seed)
-    check(case, engine, op_of(spec).function)
+    check(case, mirrored, op_of(spec).function)

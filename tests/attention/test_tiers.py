@@ -10,8 +10,11 @@ import xqajit
 from benchmarks.report.schedule import Batch, Lister
 from tests.attention.running import check, profiled, sample, small
 from xqajit.jit.arch import Arch
+from xqajit.jit.op import op_of
 from xqajit.ops.attention.spec import MOST_QUERIES
 from xqajit.ops.attention.tiers import companions, tiers_of
+from xqajit.ops.decode.cases import build as build_decode
+from xqajit.ops.mla.cases import build as build_mla
 
 WIDE = small(max_q_len=40)
 MIXED = [300, 50, 0, 70, 9, 200], [1, 40, 1, 8, 0, 4]
@@ -32,6 +35,20 @@ def test_tiers_serve_every_count_once(arch, group):
 
 def test_a_mixed_batch_takes_three_launches(emulated):
     assert profiled(sample(WIDE, *MIXED), emulated()).launches == 3
+
+
+@pytest.mark.parametrize(
+    ("spec", "build"),
+    [
+        (WIDE, build_decode),
+        (replace(WIDE, kv_dtype="fp8"), build_decode),
+        (xqajit.MlaSpec(16, max_q_len=40), build_mla),
+    ],
+    ids=["float16", "fp8", "mla"],
+)
+def test_a_mixed_batch_on_a_gpu(mirrored, spec, build):
+    assert len(tiers_of(spec, Arch.parse(mirrored.arch), 40)) > 1
+    check(build(spec, "mixed", [*MIXED[0], 1500, 900], [*MIXED[1], 2, 33]), mirrored, op_of(spec).function)
 
 
 def test_a_kernel_launches_its_narrower_ones(emulated):

@@ -7,7 +7,7 @@ import pytest
 
 import xqajit
 from tests.attention.draws import Dice
-from tests.attention.running import check, profiled, sample, small
+from tests.attention.running import check, profiled, sample, skip_without, small
 from tests.test_docs import run
 from xqajit import Variant
 from xqajit.jit.op import op_of
@@ -59,14 +59,24 @@ def expression(dice, kind, depth):
 
 @pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))])
 def test_random_expressions(emulated, seed):
+    check_random_expressions(emulated("sm_90a"), seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_expressions_on_a_gpu(mirrored, seed):
+    check_random_expressions(mirrored, seed)
+
+
+def check_random_expressions(engine, seed):
     dice, names = Dice(seed), "b, h, q, k, table, flags, step, gain"
     score = eval(f"lambda s, {names}: s + {expression(dice, 'float', 4)} + {expression(dice, 'int', 3)} % 5")
     mask = eval(f"lambda {names}: {expression(dice, 'bool', 3)} | (k % 3 == h)")
     arguments = dice.rng.normal(size=(2, 5)).astype(np.float32), dice.rng.random(7) < 0.5, 3, 0.75
     q, k, v = (dice.rng.normal(size=(2, 2, count, 16)).astype(np.float16) for count in (6, 70, 70))
     family = ["scalar", "mma", "wgmma"][seed % 3]
+    skip_without(family, engine)
     options = {"variant": Variant(score, mask), "variant_args": arguments, "family": family}
-    got = xqajit.sdpa(q, k, v, **options, engine=emulated("sm_90a"))
+    got = xqajit.sdpa(q, k, v, **options, engine=engine)
 
     logits, places = q.astype(np.float64) @ k.astype(np.float64).mT / 4, np.indices((2, 2, 6, 70))
     with np.errstate(divide="ignore"):
@@ -75,26 +85,30 @@ def test_random_expressions(emulated, seed):
     assert relative_error(got, weights / weights.sum(-1, keepdims=True) @ v.astype(np.float64)) < 3e-3
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        small(kv_dtype="fp8", max_q_len=4, draft_mask=True, **FIELDS),
-        *(
-            pytest.param(spec, marks=pytest.mark.slow)
-            for spec in (
-                small(beam_width=2, skip_softmax=True, **FIELDS),
-                small(max_q_len=20, kv_dtype="int8", rope_style="neox", family="wgmma", **FIELDS),
-                xqajit.SdpaSpec(64, 4, 2, mask="added", max_q_len=9, **FIELDS),
-            )
-        ),
-    ],
-    ids=["drafts", "beams", "prefill", "sdpa"],
-)
-def test_the_sweeps_cases(emulated, spec):
-    engine = emulated("sm_90a")
+SPECS = {
+    "drafts": small(kv_dtype="fp8", max_q_len=4, draft_mask=True, **FIELDS),
+    "beams": small(beam_width=2, skip_softmax=True, **FIELDS),
+    "prefill": small(max_q_len=20, kv_dtype="int8", rope_style="neox", family="wgmma", **FIELDS),
+    "sdpa": xqajit.SdpaSpec(64, 4, 2, mask="added", max_q_len=9, **FIELDS),
+}
+
+
+def check_cases(spec, engine):
     for case in op_of(spec).cases(spec):
-        check(case, engine, xqajit.sdpa if isinstance(spec, xqajit.SdpaSpec) else xqajit.decode_attention)
-    assert engine.compile(spec, "sm_90a").stack_bytes == 0
+        check(case, engine, op_of(spec).function)
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "drafts")) for name in SPECS])
+def test_the_sweeps_cases(emulated, name):
+    engine = emulated("sm_90a")
+    check_cases(SPECS[name], engine)
+    assert engine.compile(SPECS[name], "sm_90a").stack_bytes == 0
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_the_sweeps_cases_on_a_gpu(mirrored, name):
+    skip_without(SPECS[name].family, mirrored)
+    check_cases(SPECS[name], mirrored)
 
 
 @pytest.mark.parametrize("skip", [None, pytest.param(1.0, marks=pytest.mark.slow)])

@@ -33,6 +33,14 @@ def test_it_starts_without_any_package(module):
     assert subprocess.run(command, cwd=gpu_check.ROOT, capture_output=True).returncode == 0
 
 
+def test_a_background_stage_and_its_sessions_keep_to_half_the_cores(tmp_path):
+    command = ["setsid", "--wait", sys.executable, "-c", "import os; print(len(os.sched_getaffinity(0)))"]
+    cores, variables = len(os.sched_getaffinity(0)), gpu_check.child_variables([])
+    for background, wanted in (True, -(-cores // 2)), (False, cores):
+        stage = Stage("peers", 1, command, background=background)
+        assert int(gpu_check.Started(stage, variables, tmp_path).finish(60)["log"]) == wanted
+
+
 def test_a_missing_tool_is_reported(tmp_path):
     assert run_stage(tmp_path, "memcheck", tmp_path / "absent")["status"] == "not run"
 
@@ -43,22 +51,24 @@ ON_GPU = "import pytest\n@pytest.mark.on_gpu\ndef test_it(): "
 @pytest.mark.parametrize(
     ("other", "arch", "status"),
     [
-        ("raise ImportError(\"No module named 'moto'\")", "sm_90", "passed"),
-        ("raise ImportError(\"No module named 'cupy'\")", "sm_90", "failed"),
+        (ON_GPU + "pass\nraise ImportError(\"No module named 'moto'\")", "sm_90", "passed"),
+        (ON_GPU + "pass\nraise ImportError(\"No module named 'cupy'\")", "sm_90", "failed"),
         (ON_GPU + "assert 0", "sm_90", "failed"),
         (ON_GPU + "pytest.skip('needs Hopper')", "sm_80", "passed"),
         (ON_GPU + "pytest.skip('needs Hopper')", "sm_90", "failed"),
         (ON_GPU + "pytest.skip('needs tensor memory')", "sm_103", "failed"),
         (ON_GPU + "pytest.skip('needs a GPU')", "sm_80", "failed"),
-        ("import pytest\npytest.importorskip('torch.absent')", "sm_90", "failed"),
+        (ON_GPU + "pass\npytest.importorskip('torch.absent')", "sm_90", "failed"),
+        ("raise ImportError('no test here uses the GPU')", "sm_90", "passed"),
     ],
 )
 def test_only_what_is_expected_may_be_left_out(tmp_path, other, arch, status):
     (tmp_path / "test_right.py").write_text(ON_GPU + "pass")
     (tmp_path / "test_other.py").write_text(other)
-    (tests,) = [stage for stage in gpu_check.stages(tmp_path, [], [str(tmp_path)], []) if stage.name == "tests"]
+    outcomes = tmp_path / "outcomes.jsonl"
+    tests = gpu_check.stages(tmp_path, [], [str(tmp_path)], [], outcomes)[1]
     ran = run_stage(tmp_path, "tests", *tests.command, "-n0", "-o", "markers=on_gpu")
-    result = pytest_log.summarise(ran["log"], ran["status"], gpu_check.expected_skips(f"The tests run on {arch} here"))
+    result = pytest_log.summarise(outcomes, ran, gpu_check.expected_skips(f"The tests run on {arch} here"))
     assert (result["status"], result["counts"]["PASSED"]) == (status, 1)
     assert len(result["failed"] + result["unexpected skips"]) == (status == "failed")
 
@@ -71,7 +81,7 @@ def test_wheels_are_installed_as_files_and_only_once(tmp_path, monkeypatch):
         archive.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: peer\nVersion: 1\nRequires-Dist: absent")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any")
         archive.writestr(f"{info}/RECORD", "")
-    install, variables = gpu_check.stages(tmp_path, [wheel], [], [])[0], gpu_check.child_variables([wheel])
+    install, variables = gpu_check.stages(tmp_path, [wheel], [], [], tmp_path)[0], gpu_check.child_variables([wheel])
     first, second = (gpu_check.Started(install, variables, tmp_path).finish(60) for _ in range(2))
     assert (first["status"], second["status"], second["log"]) == ("passed", "passed", "")
     assert subprocess.run([sys.executable, "-c", "import peer"], env=variables).returncode == 0
@@ -94,7 +104,7 @@ def test_rehearsal_on_the_double(tmp_path):
         "--stage=bench",
         "--test=tests/runtime/test_arrays.py",
         "--bench=--small",
-        "--test=tests/attention/test_properties.py::test_any_combination_matches_float64_on_a_gpu[drawn-1]",  # wgmma
+        "--test=tests/attention/test_properties.py::test_any_combination_matches_float64_on_a_gpu[one SM-drawn-1]",
         "--bench=concat-mla",
     ]
     run_on_double(tmp_path, sys.executable, "-m", "benchmarks.gpu_check", "--output", output, *options)

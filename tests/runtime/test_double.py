@@ -11,3 +11,11 @@ from tests.runtime.double.command import run_on_double
 def test_suite_passes_on_the_double(tmp_path, suite):
     printed = run_on_double(tmp_path, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", suite)
     assert " passed" in printed
+
+
+@pytest.mark.slow
+def test_what_needs_hopper_is_skipped_on_other_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_DOUBLE", "80")
+    chosen = ["tests/attention", "tests/gpu", "-m", "on_gpu", "-k", "wgmma or (sweeps_cases and prefill)"]
+    printed = run_on_double(tmp_path, sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", *chosen)
+    assert "needs Hopper" in printed

@@ -62,11 +62,11 @@ def _regions(step: Step, addresses: Sequence[int]) -> list[_Region]:
 
 
 class _MirrorLauncher(HostMemoryLauncher):
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, sm_count: int | None) -> None:
         self._gpu, self._cuda = gpu_launcher(ordinal), import_cupy().cuda
         with self._cuda.Device(ordinal) as self._device:
             self._stream = self._cuda.Stream(non_blocking=True)
-        self.arch, self.sm_count = self._gpu.arch, self._gpu.sm_count
+        self.arch, self.sm_count = self._gpu.arch, sm_count or self._gpu.sm_count
         self.seconds: list[float] | None = None
 
     def load(self, program: Program) -> None:
@@ -104,11 +104,12 @@ class MirrorEngine(Engine):
     """For each launch on host arrays it copies them to a GPU, with their strides, alignment and aliasing, and back.
 
     Scratch starts as NaN there, and a write to an input or just outside an array is a `KernelFault`.
+    With `sm_count`, grids are sized as if the GPU had so few SMs, and each block of a small case has much to do.
     """
 
-    def __init__(self, *arguments: Any, device: int = 0, **options: Any) -> None:
+    def __init__(self, *arguments: Any, device: int = 0, sm_count: int | None = None, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._mirror = _MirrorLauncher(device)
+        self._mirror = _MirrorLauncher(device, sm_count)
         self.arch, self.sm_count = self._mirror.arch, self._mirror.sm_count
 
     @contextmanager

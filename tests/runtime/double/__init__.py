@@ -1,6 +1,7 @@
 """A stand-in for a GPU, beneath the real CuPy and the real cuda.bindings. It runs launches on the emulator.
 
 `python -m tests.runtime.double COMMAND...` runs a command, and every Python that it starts, on it.
+It is a Hopper, unless the variable GPU_DOUBLE names another compute capability, such as 80.
 """
 
 import os
@@ -18,7 +19,7 @@ def environment(folder):
         check=True,
     )
     return os.environ | {
-        "GPU_DOUBLE": "1",
+        "GPU_DOUBLE": os.environ.get("GPU_DOUBLE", "90"),
         "LD_LIBRARY_PATH": str(folder),
         "PYTHONPATH": os.pathsep.join([str(HERE / "site"), str(ROOT)]),
     }

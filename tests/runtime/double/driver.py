@@ -36,6 +36,8 @@ class Driver:
         config = config[0]
         if not self._gpu.thread.has_context:
             return _INVALID_CONTEXT
+        if self._gpu.error:
+            return self._gpu.error
         if not 0 < config.block[0] <= 1024:
             return _INVALID_VALUE
         attributes = {each.id: each.value[0] for each in config.attributes[: config.count]}

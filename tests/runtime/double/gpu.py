@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import os
 import re
 import threading
 import time
@@ -14,7 +15,8 @@ import numpy as np
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 _MAX_DYNAMIC_SHARED_BYTES, _DEVICE_MEMORY = 8, 2
-_ATTRIBUTES = {75: 9, 76: 0, 16: 2, 38: 1 << 20}  # capability 9.0, SMs, bytes of L2
+_CAPABILITY = int(os.environ["GPU_DOUBLE"])
+_ATTRIBUTES = {75: _CAPABILITY // 10, 76: _CAPABILITY % 10, 16: 2, 38: 1 << 20}  # the last: SMs and bytes of L2
 
 
 class _Thread(threading.local):
@@ -56,6 +58,7 @@ class Launched:
 
 class Gpu:
     driver_version = 13000
+    error = 0  # what a faulting kernel leaves in the context, for the rest of the process
 
     def __init__(self):
         self.thread, self.new_handle = _Thread(), itertools.count(0x1000, 0x10).__next__
@@ -94,6 +97,10 @@ class Gpu:
     def deviceSynchronize(self):
         assert not self.capturing, "waiting for the device would end the capture"
         self.waits.append("device")
+        if self.error:
+            from cupy.cuda.runtime import CUDARuntimeError
+
+            raise CUDARuntimeError(self.error)
 
     def malloc(self, size):
         self._unsafe_in_capture("cudaMalloc")
@@ -222,7 +229,7 @@ class Gpu:
             for start, (block, device) in list(self.memory.items())
             if device == launched.function.device and any(start <= word < start + block.size for word in words)
         ]
-        Emulator("sm_90a", _ATTRIBUTES[16]).launch(
+        Emulator(f"sm_{_CAPABILITY}", _ATTRIBUTES[16]).launch(
             program.ptx,
             grid=launched.grid,
             threads=launched.threads,

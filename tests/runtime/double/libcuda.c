@@ -1,4 +1,4 @@
-/* The driver of a machine with two sm_90 GPUs. cuda.bindings finds every function through `look_up`. */
+/* The driver of a machine with two GPUs. cuda.bindings finds every function through `look_up`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,4 +19,8 @@ int cuGetErrorName(int error, const char **name) { return *name = "CUDA_ERROR_NO
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 2, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 75 ? 9 : 0, 0; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  int capability = atoi(getenv("GPU_DOUBLE"));
+  return *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : 0, 0;
+}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xqajit
+from tests.attention.running import check, sample, small
 from tests.runtime import probe
 from tests.runtime.probe import rows, scaled
 from xqajit.sweep.mirror import MirrorEngine
@@ -15,6 +16,12 @@ def test_the_suites_engine_goes_to_the_gpu(gpu, engine):
     assert isinstance(engine, MirrorEngine) and (engine.arch, engine.sm_count) == ("sm_90", 2)
     out = scaled(rows(), mapped=True, engine=engine)
     assert isinstance(out, np.ndarray) and np.array_equal(out, 2 * rows()) and len(gpu.launches) == 1
+
+
+def test_grids_are_sized_for_the_sms_that_were_asked_for(gpu):
+    for sm_count in (1, 132):
+        check(sample(small(), [2500, 2000, 1500]), MirrorEngine(sm_count=sm_count))
+    assert np.prod(gpu.launches[0].grid) <= 4 < np.prod(gpu.launches[-1].grid)
 
 
 def test_strides_alignment_and_aliasing_are_kept(gpu, engine):
