@@ -15,7 +15,6 @@ using Stored = {{ kv_dtype | cuda }};
 // A token's groups of key heads come first, then those of its value heads.
 extern "C" __global__ void __launch_bounds__({{ threads }}, 4) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  admit_next_kernel();
   const Group group = this_group(p);
   const bool is_k = group.index < p.groups_per_token / 2;
   const int head = GROUP * (group.index - (is_k ? 0 : p.groups_per_token / 2));

@@ -43,7 +43,6 @@ template <int N> INLINE void append(const Params& p, u32 token) {
 // A warp takes a token.
 extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  admit_next_kernel();
   const u32 token = blockIdx.x * {{ threads // 32 }} + threadIdx.x / 32;
   if (token >= p.tokens) return;
   if (p.wide) append<8>(p, token);

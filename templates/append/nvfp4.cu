@@ -35,7 +35,6 @@ INLINE void store_block(const float (&x)[BLOCK], float cache_scale, Stored* data
 // A token's groups of key heads come first, then those of its value heads.
 extern "C" __global__ void __launch_bounds__(THREADS) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  admit_next_kernel();
 {% if rope_style != "none" %}
   // Lanes that index the constant bank differently take turns, so each block copies the frequencies out once.
   __shared__ u64 turns[{{ side_sizes[0] // 2 }}];

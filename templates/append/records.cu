@@ -11,10 +11,15 @@ using Stored = e4m3;
 
 constexpr int OWN = LATENT_SIZE / 32, GROUP_LANES = GROUP_SIZE / OWN;
 
+// FlashMLA on sm_100 reads only a scale's exponent, so the scale is rounded up to a power of two.
+INLINE float scale_for(float largest) {
+  const float least = max_or_nan(unscale(largest, 448), 1e-4f);
+  return least == least ? __uint_as_float(__float_as_uint(least) + 0x7fffff & 0x7f800000) : least;
+}
+
 // A warp takes a token. A lane has 16 elements of its latent, and a pair of its rotary part.
 extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  admit_next_kernel();
   const u32 token = blockIdx.x * {{ threads // 32 }} + threadIdx.x / 32, lane = threadIdx.x % 32;
   if (token >= p.tokens) return;
   const u64 slot = {{ index_at("slots", "token") }};
@@ -28,9 +33,9 @@ extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __
   for (int i = 0; i < OWN; ++i) largest = max_or_nan(largest, fabsf(latent[i]));
 #pragma unroll
   for (int step = 1; step < GROUP_LANES; step *= 2) largest = max_or_nan(largest, __shfl_xor_sync(ALL_LANES, largest, step));
-  const float scale[1] = {unscale(largest, 448)};
+  const float scale[1] = {scale_for(largest)};
 #pragma unroll
-  for (int i = 0; i < OWN; ++i) latent[i] = unscale(latent[i], scale[0] ? scale[0] : 1);
+  for (int i = 0; i < OWN; ++i) latent[i] = unscale(latent[i], scale[0]);
 
   const i64 page = slot / p.page_size, offset = slot - page * p.page_size;
   Stored* record = p.cache + page * p.cache_strides[0] + offset * p.cache_strides[1];

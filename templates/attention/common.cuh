@@ -1,7 +1,7 @@
 {# All that the families share, in order of dependence. docs/kernel.md has a map. #}
 {% for part in [
   "shape", "block", "layout/" ~ tiling.layout,
-  "tokens/" ~ shape.tokens.name, "formats/%s/format" % shape.cache.template, "shared",
+  "tokens/" ~ shape.tokens.name, "formats/%s/format" % shape.cache.template, "shared", "table_check",
   "schedule/survey", "schedule/seats", "schedule/shares", "schedule/list",
   "gaps", "drafts" if shape.draft_mask else not shape.tokens.scattered and "ranges",
   shape.rope_style != "none" and "rope", shape.append and "append",

@@ -1,17 +1,16 @@
 {# Ends a piece: joins the warps' stats, stores the output, and merges where the item was split. #}
 // A row's stats over all token warps. The sink joins the first piece alone.
 INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Rows& rows, int row) {
-  const float sink = piece.index == 0 ? sink_of(p, head_of(item, row)) * LOG2_E : -INF;
-  Stats total = {fmaxf(LOWEST, sink), 0};
-  if (loses_row(rows.spoilt, item, row))
-    return {total.x, is_padding(p, item, query_of(item, row)) ? exp2_fast(sink - total.x) : NOT_A_NUMBER};
+  const Stats sink = stats_of_sink(piece.index == 0 ? sink_of(p, head_of(item, row)) : -INF);
+  if (loses_row(rows.spoilt, item, row)) return {sink.x, is_padding(p, item, query_of(item, row)) ? sink.y : NOT_A_NUMBER};
+  Stats total = {sink.x, 0};
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w) total.x = fmaxf(total.x, shared().stats[w][row].x);
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w)
     total.y += shared().stats[w][row].y * exp2_fast(shared().stats[w][row].x - total.x);
 {% if shape.sinks %}
-  total.y += exp2_fast(sink - total.x);
+  total.y += sink.y * exp2_fast(sink.x - total.x);
 {% endif %}
   if (spoils_item(rows.spoilt)) total.y = NOT_A_NUMBER;
   return total;
@@ -26,7 +25,9 @@ INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const R
   });
   sync_workers();
   const Segment* next = segment_after(s, piece);
+{% if not shape.append %}{# A kernel that writes the cache admits no other: see ptx/grid_dependency.cuh. #}
   if (!next && is_done(shared().cursor)) admit_next_kernel();
+{% endif %}
 {% if tiling.prefetches_queries %}
   if (next && p.q_aligned) start_queries(p, *next);
 {% endif %}

@@ -95,7 +95,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece) {
 {% if not edits %}
   publish_operands();
 {% endif %}
-  rows.spoilt = find_spoilt(p, item, piece);  // ends in a barrier
+  rows.spoilt = check_table(p, item, piece);  // ends in a barrier
 {% for edit in edits %}
   {{ edit }};
   {% if loop.last %}

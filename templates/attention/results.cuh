@@ -3,10 +3,24 @@
 // A row's largest logit and the sum of its weights. Bad data is a NaN sum, since fmaxf would swallow a NaN peak.
 using Stats = float2;
 
+INLINE float natural_log_of_sum(Stats stats) { return (stats.x + log2_fast(stats.y)) * LN_2; }
+
 {% if shape.sinks %}
 {% include "common/sinks.cuh" %}
+
+// A sink above 2e38 would overflow in base 2. It gets a peak that no logit reaches, so every other weight is 0, and it
+// travels through the merges in place of the sum.
+INLINE Stats stats_of_sink(float sink) {
+  if (sink > 2e38f) return {LARGEST_FLOAT, sink};
+  const float logit = sink * LOG2_E;
+  if (logit >= LOWEST) return {logit, 1};
+  return {LOWEST, logit < LOWEST ? 0 : NOT_A_NUMBER};
+}
+INLINE float log_sum_exp(Stats stats) { return stats.x == LARGEST_FLOAT ? stats.y : natural_log_of_sum(stats); }
 {% else %}
 INLINE float sink_of(const Params&, int) { return -INF; }
+INLINE Stats stats_of_sink(float) { return {LOWEST, 0}; }
+INLINE float log_sum_exp(Stats stats) { return natural_log_of_sum(stats); }
 {% endif %}
 
 INLINE float normaliser(const Params& p, const Item& item, Stats stats) {
@@ -34,5 +48,5 @@ INLINE Out* out_row(const Params& p, const Item& item, int row) {
 }
 
 INLINE void store_lse(const Params& p, const Item& item, int row, Stats stats) {
-  if (p.lse) p.lse[row_offset(p.lse_strides, item, row)] = (stats.x + log2_fast(stats.y)) * LN_2;
+  if (p.lse) p.lse[row_offset(p.lse_strides, item, row)] = log_sum_exp(stats);
 }

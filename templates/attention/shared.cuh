@@ -69,6 +69,9 @@ struct Shared {
 {{ family.barriers() -}}
   Cursor cursor;
   int listed;
+{% if tiling.tiled and shape.tokens.ragged %}
+  int checked_request;  // the last one in whose table this block found no bad page
+{% endif %}
   u32 warp_costs[THREADS / 32];
 };
 static_assert(sizeof(Shared::queries) >= QueryTile::BYTES, "the host reserves less");

@@ -1,7 +1,16 @@
 {# The online softmax of one warp's rows and tokens. #}
 constexpr float LOWEST = -3.4e38f;  // finite, so that a row that has seen nothing subtracts no infinity
+{% if shape.cache.operand == "float16" %}
+// float16 rounds a weight below 2^-25 to 0. So a peak is set HEADROOM below its logit, in base 2, and the weights use the
+// top of the type's range. A million keys can then lose no more than 2^-14 of the largest weight.
+// A peak follows only the logits that pass it by PEAK_SLACK, so few tiles move it. Weights stay below float16's 65504.
+constexpr float HEADROOM = 9, PEAK_SLACK = 15.9f;
+INLINE float peak_for(float logit) { return __fadd_ru(logit, -HEADROOM); }  // rounded up, lest a huge logit's weight overflow
+{% else %}
 // In base 2. A peak follows only the logits that pass it by this much, so few tiles move it. Weights stay below 256.
 constexpr float PEAK_SLACK = 8;
+INLINE float peak_for(float logit) { return logit; }
+{% endif %}
 // Beyond this, a peak's rounding would show in an exponent that is scaled and shifted in one exact step.
 constexpr float HUGE_PEAK = 65536;
 
@@ -38,7 +47,7 @@ struct Softmax {
     });
     correction.needed = __any_sync(ALL_LANES, moves);
     if (correction.needed) for_own_rows([&](int row) {
-      const float seen = row_max(largest[row]), moved = seen - peak[row] > PEAK_SLACK ? seen : peak[row];
+      const float seen = row_max(largest[row]), moved = seen - peak[row] > PEAK_SLACK ? peak_for(seen) : peak[row];
       correction.factor[row] = exp2_fast(peak[row] - moved);
       peak[row] = moved, sum[row] *= correction.factor[row];
       if (fabsf(moved) <= HUGE_PEAK) return;

@@ -46,6 +46,11 @@ template <> INLINE float to_float(float x) { return x; }
 template <class T> INLINE T from_float(float x) { return T{(decltype(T::bits))pack2<T>(x, 0.f)}; }
 template <> INLINE float from_float(float x) { return x; }
 
+[[maybe_unused]] constexpr float LARGEST_FLOAT = 0x1.fffffep127f, SMALLEST_NORMAL_FLOAT = 0x1p-126f;
+
+// A scale that the host would refuse is bad data in an array. NaN carries that into everything that it scales.
+INLINE float checked_scale(float scale) { return scale >= SMALLEST_NORMAL_FLOAT && scale <= LARGEST_FLOAT ? scale : NOT_A_NUMBER; }
+
 // The stored form of a real value. A true division, so that every kernel rounds a tie the same way.
 INLINE float unscale(float real, float scale) { return __fdiv_rn(real, scale); }
 {% if "e2m1" in types %}

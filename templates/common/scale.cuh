@@ -1,4 +1,4 @@
 {# Reads the fields of xqajit.ops.checks.Scale. #}
 {% macro scale(name, head="0") -%}
-(p.{{ name }}s ? p.{{ name }}s[{{ head }} * p.{{ name }}_stride] : p.{{ name }})
+(p.{{ name }}s ? checked_scale(p.{{ name }}s[{{ head }} * p.{{ name }}_stride]) : p.{{ name }})
 {%- endmacro %}

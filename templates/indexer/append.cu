@@ -8,7 +8,6 @@ constexpr int SIZE = {{ head_size }}, LANES = {{ lanes }};  // of one token; eac
 
 extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  admit_next_kernel();
   const u32 token = blockIdx.x * ({{ threads }} / LANES) + threadIdx.x / LANES, at = threadIdx.x % LANES * 8;
   Run<T, 8> key;
   u64 slot = p.capacity;

@@ -14,7 +14,7 @@ constexpr int KV_HEADS = {{ shape.kv_heads }}, GROUP = {{ shape.group }};
 // A row is one query head of one query. Eight lanes share OWN_ROWS rows, dividing first the tokens and then the columns.
 constexpr int THREADS = {{ threads }}, ROWS = {{ rows }}, TILE = {{ tile }}, WIDTH = {{ width }};
 constexpr int OWN_ROWS = ROWS * 8 / THREADS, OWN_TOKENS = TILE / 8, OWN_VECTORS = (VALUE_SIZE + 31) / 32;
-constexpr float LOWEST = -3.40282347e38f;
+constexpr float LOWEST = -LARGEST_FLOAT;
 
 {{ params }}
 
@@ -138,10 +138,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
       largest = across_row(largest, [](float x, float y) { return fmaxf(x, y); });
       const float correction = expf(peak[r] - largest);
       peak[r] = largest;
-      sum[r] *= correction;
+      float tile_sum = -0.f;  // small weights that joined a large sum one by one would each be rounded away
 #pragma unroll
       for (int t = 0; t < OWN_TOKENS; ++t)
-        sum[r] += shared.weights[own_row(r)][t * 8 + lane] = expf(scores[r][t] - largest);
+        tile_sum += shared.weights[own_row(r)][t * 8 + lane] = expf(scores[r][t] - largest);
+      sum[r] = fmaf(sum[r], correction, tile_sum);
 #pragma unroll
       for (int i = 0; i < OWN_VECTORS * 4; ++i) output[r][i / 4][i % 4] *= correction;
     }

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.attention.running import check, decode, sample, small
+import xqajit
+from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.ops.cases import relative_error
 
 
@@ -104,3 +105,42 @@ def test_nothing_is_appended_through_a_bad_page_or_length(engine):
     before = case.arguments["k_cache"].tobytes()
     assert np.isnan(decode(case, engine)[0]).all()
     assert case.arguments["k_cache"].tobytes() == before
+
+
+BAD_SCALES = [0, -0.0, -1, 1e-40, np.inf, np.nan]
+
+
+@pytest.mark.parametrize("kv_dtype", ["fp8", "nvfp4", pytest.param("int8", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["k_scale", "v_scale"])
+def test_a_scale_that_the_host_refuses_spoils_its_own_sequence(engine, kv_dtype, name):
+    scales = np.full((len(BAD_SCALES) + 1, 2), 1 / 32, np.float32)
+    case = sample(small(kv_dtype=kv_dtype), [20] * len(scales), **{name: scales})
+    want = check(case, engine)[0]
+    scales[1:] = np.float32(BAD_SCALES)[:, None]
+    out, _ = decode(case, engine, out=None)
+    assert np.array_equal(out[0], want[0]) and np.isnan(out[1:]).all()
+    for value in BAD_SCALES:
+        with pytest.raises(xqajit.InputError, match=name):
+            decode(case, engine, **{name: value})
+
+
+@pytest.mark.parametrize("value", [0, -1, np.inf])
+def test_a_bad_scale_of_the_result_gives_nan(engine, value):
+    case = sample(small(out_dtype="fp8"), [20], out_scale=np.float32([value]))
+    assert np.isnan(decode(case, engine)[0].astype(np.float32)).all()
+
+
+@pytest.mark.parametrize("family", ["mma", "wgmma"])
+def test_a_bad_page_spoils_all_of_a_windowed_prefill_between_two_good_ones(emulated, family):
+    """A block scans a table once for all the row tiles that it takes."""
+    case = sample(small(family=family), [100, 130, 100], [100, 130, 100], window=8)
+    spoil(case, emulated(), "page_table", (1, 4), -1, slice(100, 230))
+
+
+def test_a_windowed_prefill_reads_as_much_for_each_token_at_any_length(emulated):
+    spec = xqajit.DecodeSpec(16, 8, 1, page_size=1)
+    short, long = (
+        profiled(sample(spec, [count], count, window=32), emulated("sm_80")).global_bytes_read / count
+        for count in (128, 768)
+    )
+    assert long < 1.1 * short

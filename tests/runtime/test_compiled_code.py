@@ -165,8 +165,15 @@ def test_a_read_only_load_of_scratch_is_a_fault(emulated, monkeypatch):
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 def test_every_kernel_is_dependent_on_hopper(emulated, spec):
     program = emulated()._program_for(spec, HOPPER)
-    assert program.dependent and "griddepcontrol.launch_dependents" in program.ptx
+    assert program.dependent
     assert "ld.global.nc" not in program.ptx and "__restrict__" not in program.source
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_only_a_kernel_that_writes_no_cache_admits_the_next_one_early(emulated, spec):
+    """FlashInfer's XQA loads old tokens without waiting for the kernel before it."""
+    writes_cache = spec.op.startswith("append") or getattr(spec, "fused_append", False)
+    assert ("griddepcontrol.launch_dependents" in emulated()._program_for(spec, HOPPER).ptx) != writes_cache
 
 
 @pytest.mark.parametrize(("arch", "dependent"), [(89, False), (120, True)])

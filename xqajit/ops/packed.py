@@ -13,8 +13,9 @@ def pack_records(tokens: np.ndarray) -> np.ndarray:
     """`[..., 576]` or `[..., 512]` as fp8_ds_mla. A NaN spoils its group."""
     leading = tokens.shape[:-1]
     groups = tokens[..., :RECORD_LATENT].astype(np.float32).reshape(*leading, -1, RECORD_GROUP)
-    scales = np.abs(groups).max(-1, keepdims=True) / np.float32(448)
-    codes = np.clip(groups / np.where(scales == 0, 1, scales), -448, 448).astype(_E4M3)
+    least = np.maximum(np.abs(groups).max(-1, keepdims=True) / np.float32(448), 1e-4)
+    scales = np.exp2(np.ceil(np.log2(least, dtype=np.float64))).astype(np.float32)
+    codes = np.clip(groups / scales, -448, 448).astype(_E4M3)
     rotary = np.zeros((*leading, RECORD_ROTARY), ml_dtypes.bfloat16)
     rotary[..., : tokens.shape[-1] - RECORD_LATENT] = tokens[..., RECORD_LATENT:].astype(np.float32)
     return np.concatenate([part.reshape(*leading, -1).view(np.uint8) for part in (codes, scales, rotary)], -1)

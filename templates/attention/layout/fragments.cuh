@@ -46,8 +46,10 @@ INLINE float lane_max(Scores& scores, int row) {
 
 // Replaces each score x by 2^(x scale − peak), and adds those to `sum`.
 INLINE void lane_exponentials(Scores& scores, int row, float scale, float peak, float& sum) {
+  float tile_sum = -0.f;  // small weights that joined a large sum one by one would each be rounded away
 #pragma unroll
-  for (int i = 0; i < OWN_TOKENS; ++i) sum += scores.at(row, i) = exp2_fast(fmaf(scores.at(row, i), scale, -peak));
+  for (int i = 0; i < OWN_TOKENS; ++i) tile_sum += scores.at(row, i) = exp2_fast(fmaf(scores.at(row, i), scale, -peak));
+  sum += tile_sum;
 }
 
 INLINE void rescale(Output& output, int row, float factor) {

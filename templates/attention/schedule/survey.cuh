@@ -14,6 +14,7 @@ struct Survey {
 // Called by the whole block.
 INLINE Survey survey_requests(const Params& p) {
   Survey survey = {p.requests, true{{ ", 1" if tiling.tiled }}};
+  forget_checked_request();
 {% if shape.tokens.ragged or tiling.tiled %}
   if ({{ ((["!p.q_offsets"] if shape.tokens.ragged else []) + (["p.row_tiles == 1 && !p.must_deal"] if tiling.tiled else [])) | join(" && ") }}) return survey;
   struct Findings {

@@ -40,6 +40,11 @@ def causal_visibility(
     return visible, key_at - query_at
 
 
+def sink_logits(sinks: np.ndarray) -> np.ndarray:
+    """+inf counts as float32's largest value, since a log-sum-exp of +inf marks an empty row."""
+    return np.minimum(sinks.astype(np.float64), np.finfo(np.float32).max)
+
+
 def attend(
     q: np.ndarray,
     k: np.ndarray,
@@ -62,7 +67,7 @@ def attend(
     logits = q.astype(np.float64).swapaxes(0, 1) @ k.swapaxes(1, 2) * scale
     if softcap:
         logits = softcap * np.tanh(logits / softcap)
-    sink = np.full(heads, -np.inf) if sinks is None else sinks.astype(np.float64)
+    sink = np.full(heads, -np.inf) if sinks is None else sink_logits(sinks)
     logits += bias[..., seen]
     if edit:
         logits = np.where(bias[..., seen] == -np.inf, -np.inf, edit(logits, np.flatnonzero(seen)))

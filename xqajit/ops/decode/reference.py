@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xqajit.ops.attention.reference import attend, causal_visibility, edit_by, hide, positions_of
+from xqajit.ops.attention.reference import attend, causal_visibility, edit_by, hide, positions_of, sink_logits
 from xqajit.ops.attention.samples import held, locate, query_rows, unpack_mask
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.reference import rotate
@@ -27,7 +27,7 @@ class Reference:
         """The output as stored, before rounding, and the log-sum-exp."""
         out, lse = np.zeros((*self._q.shape[:-1], self.caches["v"].shape[-1])), np.full(self._q.shape[:-1], -np.inf)
         if self._get("sinks") is not None:
-            lse[...] = self._get("sinks")
+            lse[...] = sink_logits(self._get("sinks"))
         for sequence in np.flatnonzero(self._lens).tolist():
             rows = self._rows(sequence)
             if len(self._q[rows]):
