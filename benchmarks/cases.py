@@ -1,9 +1,11 @@
 """The benchmark's cases: bfloat16, head size 128, pages of 16 and 32/8 heads unless a case says otherwise."""
 
+from itertools import product
+
 import numpy as np
 import torch
 
-from benchmarks.workloads.attention import Append, Attention, Beams
+from benchmarks.workloads.attention import Append, Attention, Beams, ServerStep
 from benchmarks.workloads.base import Workload
 from benchmarks.workloads.biased import RelativeBias
 from benchmarks.workloads.dense import Sdpa
@@ -22,6 +24,18 @@ _LOGNORMAL = tuple(np.random.default_rng(0).lognormal(np.log(K), 1, 128).clip(1,
 _MIXED, _MIXED_COUNTS = (4 * K,) * 63 + (2 * K,), (1,) * 63 + (512,)
 _PROMPTS = 8 * K, 6000, 2 * K, 300
 
+
+def server_step(
+    requests: int, tokens: int, lognormal: bool, fp8: bool, heads: tuple[int, int], queries: int = 1
+) -> ServerStep:
+    """Lognormal lengths have `tokens` as their median."""
+    drawn = np.random.default_rng([requests, tokens]).lognormal(np.log(tokens), 0.8 * lognormal, requests)
+    words = [f"step-{requests}x{tokens}", *["lognormal"] * lognormal, *["fp8"] * fp8, "{}to{}".format(*heads)]
+    name = "-".join([*words, *[f"draft{queries}"] * (queries > 1)])
+    lengths = tuple(drawn.round().clip(queries, 32 * K).astype(int).tolist())
+    return ServerStep(name, lengths, queries, heads=heads, kv_dtype=FP8 if fp8 else torch.bfloat16)
+
+
 _WORKLOADS: list[Workload] = [
     Attention("long", (16 * K,) * 64, heads=(64, 4)),
     Attention("long-fp8", (16 * K,) * 64, heads=(64, 4), kv_dtype=FP8),
@@ -29,6 +43,10 @@ _WORKLOADS: list[Workload] = [
     Attention("contiguous", (4 * K,) * 32, contiguous=True),
     Attention("single-2k", (2 * K,)),
     Attention("single-128k", (128 * K,), heads=(8, 1)),
+    server_step(8, 256, False, False, (32, 8)),
+    server_step(16, K, False, True, (32, 8)),
+    server_step(32, 512, True, False, (32, 8)),
+    server_step(64, 2 * K, True, True, (8, 1)),
     Attention("odd-batch", (8 * K,) * 17, heads=(28, 4)),
     Attention("lognormal", _LOGNORMAL, table_tokens=128 * K),
     Attention("skewed-fp8", (512,) * 63 + (64 * K,), kv_dtype=FP8),
@@ -67,3 +85,27 @@ _WORKLOADS: list[Workload] = [
     Wkv6("rwkv-prefill", 8, 2 * K),
 ]
 CASES = {workload.name: workload for workload in _WORKLOADS}
+
+_EITHER, _HEADS = (False, True), ((32, 8), (8, 1))
+_CORNERS = (
+    (1, 100),
+    (1, K),
+    (1, 8 * K),
+    (1, 32 * K),
+    (12, 100),
+    (24, 300),
+    (4, 16 * K),
+    (100, 700),
+    (256, 100),
+    (256, K),
+)
+# Too many for a GPU's minutes, and meant for the simulator.
+GROUPS: dict[str, list[Workload]] = {
+    "steps": [server_step(*each) for each in product((2, 4, 8, 16, 32, 64), (512, 2 * K), _EITHER, _EITHER, _HEADS)],
+    "corners": [
+        server_step(requests, tokens, lognormal, fp8, heads)
+        for (requests, tokens), lognormal, fp8, heads in product(_CORNERS, _EITHER, _EITHER, _HEADS)
+        if requests > 1 or not lognormal
+    ],
+    "drafts": [server_step(*each) for each in product((1, 8, 32), (512, 2 * K), [False], _EITHER, _HEADS, (2, 4, 8))],
+}

@@ -18,6 +18,7 @@ from benchmarks.machines import Emulated, Gpu
 from benchmarks.measure import jobs_for, measure_all
 from benchmarks.prebuild import build_peers, builds
 from benchmarks.results import save
+from benchmarks.simulator.cli import simulate
 from benchmarks.tables import Row
 from benchmarks.workloads.base import Workload
 from xqajit.jit import nvrtc
@@ -30,6 +31,9 @@ def main(context: click.Context) -> None:
     """Without a command: `run` where there is a GPU, and else `report`."""
     if context.invoked_subcommand is None:
         context.invoke(run if probe().archs else report)
+
+
+main.add_command(simulate)
 
 
 def selection(default_output: str) -> Callable[[Any], Any]:

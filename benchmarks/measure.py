@@ -10,12 +10,11 @@ import torch
 import xqajit
 from benchmarks.machines import Emulated, Gpu
 from benchmarks.tables import Row
-from benchmarks.workloads.base import OURS, Inputs, Refused, Run, Workload
+from benchmarks.workloads.base import OURS, PEER_TOLERANCE, Inputs, Refused, Run, Workload
 from xqajit.ops.cases import TOLERANCE
 from xqajit.sweep.isolation import Crash, describe, isolated
 
 COPY = "copy"
-_PEER_TOLERANCE = 0.1  # some peers compute in fp8
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def measure(job: Job) -> Row:
     if job.contender != COPY:
         with torch.device(machine.device):
             distance = job.workload.error(sets[0], out)
-        if not distance <= (_PEER_TOLERANCE if job.role == "peer" else TOLERANCE["bfloat16"]):
+        if not distance <= (PEER_TOLERANCE if job.role == "peer" else TOLERANCE["bfloat16"]):
             return row | {"status": "wrong", "note": f"relative error {distance:.2g}"}
         row["error"] = distance
     return row | {"status": "ok"} | machine.time([first, *map(prepare, sets[1:])])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -24,6 +24,7 @@ class Attention(Paged):
     contiguous: bool = False  # we then get the same memory without its table
     window: int | None = None
     sinks: bool = False
+    suits_xqa: ClassVar[bool] = True  # a subclass may add what XQA does not compute
 
     @property
     def stored_as(self) -> str:
@@ -103,14 +104,31 @@ class Attention(Paged):
 
 
 @dataclass(frozen=True)
+class ServerStep(Attention):
+    """Decodes as a server passes them: with `q_offsets`, and a table as wide as the model's context."""
+
+    table_tokens: int = 32 * 1024
+
+    def arguments(self, inputs: Inputs) -> dict[str, Any]:
+        arguments = super().arguments(inputs)
+        offsets = self.queries * torch.arange(len(self.lengths) + 1, dtype=torch.int32, device=inputs["q"].device)
+        flat = {name: arguments[name].flatten(0, 1) for name in ("q", "out")}
+        return arguments | flat | {"q_offsets": offsets, "max_q_len": self.queries}
+
+
+@dataclass(frozen=True)
 class Beams(Attention):
     """Past the prompt, a request's beams read each other's tokens in a random order."""
 
     width: int = 4
     prompt: int = 0
+    suits_xqa = False
 
     def small(self) -> Self:
         return replace(self, lengths=(70,) * self.width, prompt=50)
+
+    def halved(self) -> Self:
+        return replace(self, lengths=tuple(length // 2 for length in self.lengths), prompt=self.prompt // 2)
 
     @property
     def tokens_read(self) -> int:
@@ -147,6 +165,7 @@ class Append(Attention):
     """A whole decode step: rotate q and k, store k and v, and attend."""
 
     theta: float = 500000.0
+    suits_xqa = False
 
     @property
     def spec(self) -> Spec:

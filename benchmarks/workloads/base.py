@@ -12,6 +12,7 @@ import xqajit
 Inputs = dict[str, Any]
 Run = Callable[[], Any]  # gives what the workload's `error` takes
 OURS = "xqajit"
+PEER_TOLERANCE = 0.1  # some peers compute in fp8
 
 
 class Refused(Exception):
@@ -31,9 +32,23 @@ class Workload(ABC):
     def flops(self) -> int | None:
         return None
 
+    @property
+    def cached_tokens(self) -> int:
+        """Also those that the kernel does not read."""
+        return 0
+
     @abstractmethod
     def small(self) -> Self:
         """The same kernel on so little data that the emulator can run it."""
+
+    @abstractmethod
+    def halved(self) -> Self:
+        """The same kernel on about half the data, for the simulator."""
+
+    @property
+    @abstractmethod
+    def size(self) -> str:
+        """In words, for the reader of a halved case's times."""
 
     @abstractmethod
     def inputs(self) -> Inputs:
@@ -52,6 +67,10 @@ class Workload(ABC):
 
     def peers(self) -> dict[str, Callable[[Inputs], Run]]:
         return {}
+
+
+def describe_lengths(lengths: Sequence[int]) -> str:
+    return f"{len(lengths)} × {'' if len(set(lengths)) == 1 else 'up to '}{max(lengths):,}"
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:

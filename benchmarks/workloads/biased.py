@@ -19,6 +19,8 @@ _VARIANT = xqajit.Variant(score=lambda score, b, h, q, k, table: score + table[h
 
 @dataclass(frozen=True)
 class RelativeBias(Attention):
+    suits_xqa = False
+
     @property
     def spec(self) -> Spec:
         return replace(super().spec, variant=_VARIANT, variant_args="float32[2]")  # type: ignore[call-arg]

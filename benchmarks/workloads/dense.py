@@ -9,7 +9,7 @@ import torch
 
 import xqajit
 from benchmarks.peers import torch_sdpa
-from benchmarks.workloads.base import Inputs, Run, Workload, attend, normal, unwritten, worst_error
+from benchmarks.workloads.base import Inputs, Run, Workload, attend, describe_lengths, normal, unwritten, worst_error
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,13 @@ class Sdpa(Workload):
 
     def small(self) -> Self:
         return replace(self, batch=1, length=40, heads=(self.heads[0] // self.heads[1], 1))
+
+    def halved(self) -> Self:
+        return replace(self, batch=self.batch // 2) if self.batch > 1 else replace(self, length=self.length // 2)
+
+    @property
+    def size(self) -> str:
+        return describe_lengths([self.length] * self.batch)
 
     @property
     def bytes_moved(self) -> int:

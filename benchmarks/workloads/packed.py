@@ -10,7 +10,7 @@ import torch
 
 import xqajit
 from benchmarks.peers import flashinfer, torch_sdpa
-from benchmarks.workloads.base import Inputs, Run, Workload, attend, normal, unwritten, worst_error
+from benchmarks.workloads.base import Inputs, Run, Workload, attend, describe_lengths, normal, unwritten, worst_error
 from xqajit.jit.spec import Spec
 
 _SMALL_LENGTHS = 70, 3  # the first prompt still needs the widest row tile
@@ -25,6 +25,13 @@ class Packed(Workload):
 
     def small(self) -> Self:
         return replace(self, lengths=_SMALL_LENGTHS)
+
+    def halved(self) -> Self:
+        return replace(self, lengths=tuple(-(-length // 2) for length in self.lengths))
+
+    @property
+    def size(self) -> str:
+        return describe_lengths(self.lengths)
 
     @property
     def bytes_moved(self) -> int:

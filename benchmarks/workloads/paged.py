@@ -5,9 +5,10 @@ from typing import Self
 
 import torch
 
-from benchmarks.workloads.base import Inputs, Workload
+from benchmarks.workloads.base import Inputs, Workload, describe_lengths
 
 _SMALL_BATCH, _SMALL_LENGTH, _SMALL_QUERIES = 2, 150, 20
+_SHORTEST_HALVED = 512
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,21 @@ class Paged(Workload):
         longest = _SMALL_QUERIES if self.queries > _SMALL_QUERIES else _SMALL_LENGTH  # a prefill stays whole
         lengths = tuple(min(length, longest) for length in self.lengths[-_SMALL_BATCH:])
         return replace(self, lengths=lengths, queries=min(self.queries, _SMALL_QUERIES))
+
+    def halved(self) -> Self:
+        """Lengths first, since the number of sequences decides how the work is divided."""
+        if max(self.lengths) <= _SHORTEST_HALVED:
+            return replace(self, lengths=self.lengths[: -(-len(self.lengths) // 2)])
+        lengths = tuple(-(-length // 2) for length in self.lengths)
+        return replace(self, lengths=lengths, queries=min(self.queries, max(lengths)))
+
+    @property
+    def size(self) -> str:
+        return describe_lengths(self.lengths)
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum(self.lengths)
 
     @property
     def page_counts(self) -> list[int]:

@@ -19,6 +19,7 @@ _SMALL_BATCH, _SMALL_PREFIX, _SMALL_QUERIES = 3, 100, 20
 @dataclass(frozen=True)
 class Ragged(Attention):
     counts: tuple[int, ...] = ()  # each sequence's queries
+    suits_xqa = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "queries", max(self.counts))
@@ -35,6 +36,10 @@ class Ragged(Attention):
         kept = list(zip(self.lengths, self.counts, strict=True))[-_SMALL_BATCH:]
         counts = tuple(min(count, _SMALL_QUERIES) for _, count in kept)
         lengths = tuple(min(length - count, _SMALL_PREFIX) + min(count, _SMALL_QUERIES) for length, count in kept)
+        return replace(self, lengths=lengths, counts=counts)
+
+    def halved(self) -> Self:
+        lengths, counts = (tuple(-(-number // 2) for number in numbers) for numbers in (self.lengths, self.counts))
         return replace(self, lengths=lengths, counts=counts)
 
     def random_queries(self) -> torch.Tensor:

@@ -9,7 +9,7 @@ import torch
 
 import xqajit
 from benchmarks.peers import fla
-from benchmarks.workloads.base import Inputs, Run, Workload, normal, worst_error
+from benchmarks.workloads.base import Inputs, Run, Workload, describe_lengths, normal, worst_error
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,13 @@ class Wkv6(Workload):
 
     def small(self) -> Self:
         return replace(self, batch=2, length=min(self.length, 9), heads=2)
+
+    def halved(self) -> Self:
+        return replace(self, length=self.length // 2) if self.length > 1 else replace(self, batch=self.batch // 2)
+
+    @property
+    def size(self) -> str:
+        return describe_lengths([self.length] * self.batch)
 
     @property
     def bytes_moved(self) -> int:

@@ -56,6 +56,8 @@ class _Chosen(Paged):
 
 @dataclass(frozen=True)
 class Sparse(_Chosen, Attention):
+    suits_xqa = False
+
     @property
     def spec(self) -> Spec:
         return xqajit.SparseSpec(self.head_size, *self.heads, kv_dtype=self.stored_as, page_size=self.page_size)

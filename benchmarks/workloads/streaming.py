@@ -22,6 +22,13 @@ class Rotation(Workload):
     def small(self) -> Self:
         return replace(self, tokens=5)
 
+    def halved(self) -> Self:
+        return replace(self, tokens=self.tokens // 2)
+
+    @property
+    def size(self) -> str:
+        return f"{self.tokens:,} tokens"
+
     @property
     def bytes_moved(self) -> int:
         return 4 * self.tokens * self.heads * self.head_size
@@ -46,6 +53,13 @@ class ConcatMla(Workload):
 
     def small(self) -> Self:
         return replace(self, tokens=2)
+
+    def halved(self) -> Self:
+        return replace(self, tokens=self.tokens // 2)
+
+    @property
+    def size(self) -> str:
+        return f"{self.tokens:,} tokens"
 
     @property
     def bytes_moved(self) -> int:
