@@ -48,7 +48,6 @@ CACHE = np.zeros((3, 16, 2, 68), np.float16)
         ("without v_new", {"k_new": NEW}),
         ("prompt_lens has no meaning", {"prompt_lens": np.int32([1])}),
         ("max_q_len is only", {"max_q_len": 1}),
-        ("needs max_q_len", {"q_offsets": np.int32([0, 1, 2])}),
         ("draft_mask has shape", {"draft_mask": np.ones((2, 2), np.uint32)}),
         ("draft_mask cannot go", {"draft_mask": np.ones((2, 1), np.uint32), "beam_indices": BEAMS}),
         ("beam_indices has 1 requests", {"beam_indices": BEAMS[:, :1]}),

@@ -4,15 +4,17 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import xqajit
 from benchmarks.report.schedule import Batch, Lister
-from tests.attention.running import check, profiled, sample, small
+from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
 from xqajit.ops.attention.spec import MOST_QUERIES
 from xqajit.ops.attention.tiers import companions, tiers_of
+from xqajit.ops.cases import relative_error
 from xqajit.ops.decode.cases import build as build_decode
 from xqajit.ops.mla.cases import build as build_mla
 
@@ -26,7 +28,7 @@ def test_tiers_serve_every_count_once(arch, group):
     for most in (1, 2, 5, 16, 17, 33, MOST_QUERIES):
         for spec in xqajit.DecodeSpec(128, group, 1, max_q_len=most), xqajit.MlaSpec(group, max_q_len=most):
             tiers = tiers_of(spec, Arch(arch), most)
-            assert [tier.counts.start for tier in tiers] + [most + 1] == [1] + [tier.counts.stop for tier in tiers]
+            assert [tier.counts[0] - 1 for tier in tiers] + [most] == [0] + [tier.counts[1] for tier in tiers]
             assert len(tiers) <= 3 and {tier.spec for tier in tiers} <= {spec, *companions(spec, Arch(arch))}
             for tier in tiers:
                 shape = tier.spec.shape()
@@ -69,9 +71,29 @@ def test_no_launch_is_made_for_counts_that_q_has_no_room_for(emulated):
     assert profiled(sample(small(), [90, 9], [1, 1], max_q_len=2048), emulated()).launches == 1
 
 
-def test_the_first_call_of_a_spec_builds_all_its_kernels(tmp_path):
+@pytest.mark.parametrize(("counts", "most"), [([8, 8, 8], 8), ([40, 40], 40), ([8, 1, 7], 8), ([8, 8, 0], 8)])
+def test_requests_that_all_have_room_for_the_most_queries_take_one_launch(emulated, counts, most):
+    """The last two are what a graph that was captured for equal counts may replay."""
+    case = sample(WIDE, [90] * len(counts), counts)
+    q, rows = case.arguments["q"], case.arguments["q_offsets"][-1]
+    padded = np.resize(q, (len(counts) * most + 3 * (0 in counts), *q.shape[1:]))
+    with (engine := emulated()).emulator.profile() as profile:
+        out, _ = decode(case, engine, q=padded, out=np.full_like(padded, np.nan), max_q_len=most)
+    assert profile.launches == 1 and not out[rows:].any()
+    assert relative_error(out[:rows], check(case, engine)[0][:rows]) <= case.tolerance
+
+
+@pytest.mark.parametrize(("spec", "counts"), [(WIDE, [1, 40]), (small(draft_mask=True), [20, 3, 20])])
+def test_a_ragged_call_needs_no_bound(engine, spec, counts):
+    case = sample(spec, [90] * len(counts), counts)
+    assert case.error(decode(case, engine, max_q_len=None), case.arguments) <= case.tolerance
+
+
+def test_only_a_ragged_call_builds_all_the_kernels_of_its_spec(tmp_path):
     spec, emulator = replace(WIDE, head_size=16, max_q_len=8), xqajit.Emulator("sm_80", sm_count=1)
     check(sample(spec, [20], 8), xqajit.Engine(tmp_path, emulator=emulator))
+    assert len(list(tmp_path.rglob("*.xqk"))) == 1
+    check(sample(spec, [20], [8]), xqajit.Engine(tmp_path, emulator=emulator))
     check(sample(spec, [20, 9], [8, 1]), xqajit.Engine(tmp_path, allow_compile=False, emulator=emulator))
 
 
@@ -81,7 +103,7 @@ def test_a_tuned_plan_leaves_the_narrower_kernels_to_the_planner():
 
 
 def test_a_forced_family_spends_no_tier_on_the_same_rows():
-    assert [tier.counts.stop - 1 for tier in tiers_of(replace(WIDE, family="wgmma"), Arch(90), 40)] == [16, 40]
+    assert [tier.counts[1] for tier in tiers_of(replace(WIDE, family="wgmma"), Arch(90), 40)] == [16, 40]
 
 
 def test_empty_slots_cost_no_rounds_of_listing():

@@ -52,7 +52,6 @@ HUGE_TABLE = np.lib.stride_tricks.as_strided(np.zeros(1, np.int32), (2, 2**26 + 
         ("top_slots", {"page_size": 32}, "scores has 48 positions, but page_table has room for 96"),
         ("top_slots", {"scores": MEMORY}, r"scores has shape \[4096\]; it must be \[batch, positions\]"),
         ("top_slots", {"seq_lens": np.int64([1, 1])}, "seq_lens has type int64"),
-        ("top_slots", {"q_offsets": np.int32([0, 1, 2])}, "needs max_q_len"),
         ("top_slots", {"scores": MEMORY[:96].reshape(2, 48), "out": MEMORY[:8].view("i4").reshape(2, 4)},
          "out overlaps scores"),
     ],

@@ -4,6 +4,7 @@ import pwd
 import re
 import subprocess
 import sys
+import threading
 import tomllib
 from types import SimpleNamespace
 
@@ -14,7 +15,8 @@ import xqajit
 from tests.cli.program import TOY, run
 from tests.jit.toy import TEMPLATE, ToySpec
 from xqajit.jit import engine as engine_module
-from xqajit.jit import nvrtc, settings
+from xqajit.jit import nvrtc, settings, template_code
+from xqajit.jit.store import Store
 from xqajit.runtime import devices
 
 
@@ -32,6 +34,13 @@ def test_specs_that_render_alike_share_a_kernel():
     engine = xqajit.Engine()
     first, second = (engine.compile(ToySpec(note=note), "sm_80") for note in (1, 2))
     assert (second.key, second.origin) == (first.key, "memory")
+
+
+def test_an_engine_keeps_a_bounded_number_of_kernels(monkeypatch):
+    monkeypatch.setattr(engine_module, "_KERNELS_KEPT", 2)
+    engine = xqajit.Engine()
+    origins = [engine.compile(ToySpec(factor), "sm_80").origin for factor in (1, 2, 3, 3, 1)]
+    assert origins == ["compiled", "compiled", "compiled", "memory", "disk"]
 
 
 def test_an_edited_template_is_a_miss(templates):
@@ -119,6 +128,14 @@ def test_preload_names_every_gap_in_one_manifest():
     assert engine.compile(ToySpec(2), "sm_86").origin == "memory"
 
 
+def test_preload_compiles_side_by_side(monkeypatch):
+    together, compile_source = threading.Barrier(3, timeout=30), nvrtc.compile_source
+    monkeypatch.setattr(nvrtc, "compile_source", lambda *given: (together.wait(), compile_source(*given))[1])
+    engine = xqajit.Engine(emulator=xqajit.Emulator("sm_80"))
+    built = engine.preload(ToySpec(factor) for factor in (3, 4, 5))
+    assert [artifact.key for artifact in built] == [engine.compile(ToySpec(n), "sm_80").key for n in (3, 4, 5)]
+
+
 def test_preload_loads_onto_the_gpu_unless_an_emulator_was_chosen(monkeypatch):
     loaded = []
     monkeypatch.setattr(devices, "probe", lambda: devices.Driver(13000, ["sm_89"], ""))
@@ -133,6 +150,47 @@ def test_a_program_that_sets_up_no_logging_is_told_of_a_compile_but_not_of_a_hit
     program = "import xqajit\nfor _ in range(2): xqajit.Engine().compile(xqajit.MergeSpec(), 'sm_80')"
     log = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stderr
     assert re.fullmatch(r"compiled merge for sm_80 in [\d.]+ s\n", log)
+
+
+def templates_compiled_by_a_new_process():
+    program = """
+import jinja2, xqajit
+names, compile = [], jinja2.Environment.compile
+jinja2.Environment.compile = lambda *given: names.append(given[2]) or compile(*given)
+print(xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80").key, len(names))
+"""
+    key, count = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout.split()
+    assert key.decode() == xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80").key
+    return int(count)
+
+
+def test_a_new_process_compiles_no_template_for_a_hit():
+    xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80")
+    assert templates_compiled_by_a_new_process() == 0
+
+
+@pytest.mark.parametrize("fault", ["flipped", "another version", "edited", "shared folder"])
+def test_stored_template_code_is_used_only_while_it_is_sound(cache_dir, monkeypatch, templates, fault):
+    def restored():
+        with monkeypatch.context() as patch:
+            patch.setattr(template_code, "COMPILED", found := {})
+            template_code.TemplateCode(Store(cache_dir)).restore()
+        return found
+
+    xqajit.Engine().compile(ToySpec(), "sm_80")
+    (path,), before = cache_dir.rglob("templates.bin"), restored()["toy.cu"]
+    if fault == "flipped":
+        path.write_bytes(bytes(byte ^ (at == 99) for at, byte in enumerate(path.read_bytes())))
+    elif fault == "another version":
+        monkeypatch.setattr(template_code, "STAMP", b"another")
+    elif fault == "shared folder":
+        path.parent.chmod(0o777)
+    else:
+        templates["toy.cu"] = TEMPLATE.replace(".0f", ".25f")
+    assert fault == "edited" or not restored()
+    path.parent.chmod(0o700)
+    assert (".25f" in xqajit.Engine().compile(ToySpec(), "sm_80").source) == (fault == "edited")
+    assert (restored()["toy.cu"][0] == before[0]) == (fault != "edited")
 
 
 def test_a_hit_imports_nothing_that_only_a_miss_needs():

@@ -9,6 +9,7 @@ from xqajit.jit.dispatch import Dispatcher
 from xqajit.jit.engine import Engine
 from xqajit.jit.function import op_function
 from xqajit.memory import TensorMap
+from xqajit.runtime.formula import Lazy
 from xqajit.runtime.params import Block, Params, member
 from xqajit.runtime.record import Program, Step
 from xqajit.runtime.view import array
@@ -77,7 +78,7 @@ def _prepare(call, x, scale, out, mapped):
             pointer_slots=tuple(view.slot for view in pointers),
             scalars=scalars,
             tensor_maps=((x.slot, tensor_map),) * mapped,
-            views=tuple(views.values()),
+            list_views=Lazy(tuple(views.values())),
             written=frozenset(view.slot for view in views.values() if view is not x),
         )
     )

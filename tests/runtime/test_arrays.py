@@ -22,7 +22,7 @@ torch = pytest.importorskip("torch")
 
 
 def view_of(array):
-    viewed = Viewed({"x": array})
+    viewed = Viewed({"x": array}, split({"x": array})[1])
     assert viewed.device == HOST
     return viewed.views[0]
 
@@ -33,7 +33,7 @@ def test_a_view_finds_every_element(index, order, through_dlpack):
     whole = np.arange(120, dtype=np.int32).reshape([(4, 5, 6)[order.index(axis)] for axis in range(3)])
     array = whole.transpose(order)[index]
     given_array = Producer(array) if through_dlpack else array
-    view, address = view_of(given_array), split({"x": given_array})[2][0]
+    view, address = view_of(given_array), split({"x": given_array})[3][0]
     offsets = [4 * int(np.dot(position, view.strides)) for position in np.ndindex(view.shape)]
     assert [ctypes.c_int32.from_address(address + offset).value for offset in offsets] == array.ravel().tolist()
     assert view.span == (min(offsets, default=0), max(offsets, default=-4) + 4)

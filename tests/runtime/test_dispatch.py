@@ -23,7 +23,7 @@ from xqajit.runtime.devices import present_archs
 def test_checks_run_once_for_each_signature_and_new_addresses_are_used(emulated, monkeypatch):
     prepared, prepare, engine = [], probe._prepare, emulated()
     monkeypatch.setattr(probe, "_prepare", lambda call, **given: prepared.append(given) or prepare(call, **given))
-    for seed, scale, count in [(0, 2.0, 3), (1, 2.0, 3), (2, 3.0, 3), (3, 2.0, 4), (4, 2.0, 3)]:
+    for seed, scale, count in [(0, 2.0, 3), (1, 2.0, 3), (2, 3.0, 3), (3, 2.0, 4), (4, 2.0, 3), (5, 2.0, 7)]:
         assert np.array_equal(scaled(rows(count, seed), scale, engine=engine), scale * rows(count, seed))
     assert len(prepared) == 3
 
@@ -33,10 +33,10 @@ def test_new_signatures_push_out_only_idle_ones(emulated, monkeypatch):
     monkeypatch.setattr(probe, "_prepare", lambda call, scale, **given: prepared.append(scale))
     engine._recipes = Recent(8)
     for passing in range(1, 100):
-        for scale in -1, -2, passing:
+        for scale in -1.0, -2.0, float(passing):
             scaled(x, scale, engine=engine)
     assert prepared == [-1, -2, *range(1, 100)]
-    for scale in 96, 97, 98, 99, 90:
+    for scale in 96.0, 97.0, 98.0, 99.0, 90.0:
         scaled(x, scale, engine=engine)
     assert prepared[101:] == [90]
 
@@ -45,8 +45,8 @@ def test_all_that_a_check_may_look_at_is_in_the_signature():
     whole = np.zeros((4, 8), np.float32)
     arrays = [whole[:2, :4], whole[:3, :4], whole[::2, :4], whole[:2, 1:5], whole[:2, :4].view(np.int32)]
     values = [*arrays, [arrays[0]], [arrays[0], None], 1, 1.0, True, None]
-    assert len({split({"x": value})[0] for value in values}) == len(values)
-    assert split({"x": whole[:2]})[0] == split({"x": whole[2:]})[0] != split({"y": whole[:2]})[0]
+    assert len({split({"x": value})[:2] for value in values}) == len(values)
+    assert split({"x": whole[:2]})[:2] == split({"x": whole[2:]})[:2] != split({"y": whole[:2]})[:2]
 
 
 def test_a_call_keeps_no_array_alive(engine):

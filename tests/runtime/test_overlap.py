@@ -20,9 +20,15 @@ def random(*shape, dtype=np.float16):
     return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
 
 
+def check(**arrays):
+    """The first one is written."""
+    _, sizes, _, addresses = split(arrays)
+    overlap.Overlaps.of(Viewed(arrays, sizes).views, {0}, ()).check(addresses)
+
+
 def is_refused(**arrays):
     try:
-        overlap.Overlaps(Viewed(arrays).views, {0}, ()).check(split(arrays)[2])
+        check(**arrays)
     except xqajit.InputError:
         return True
     return False
@@ -48,7 +54,7 @@ def test_a_search_that_gives_up_refuses(monkeypatch):
     out, x = memory[::2, ::3, :7], memory.reshape(-1)[7:].reshape(-1, 43)[::4, :2]
     monkeypatch.setattr(overlap, "_MOST_WORK", 1)
     with pytest.raises(xqajit.InputError, match="out and x interleave too irregularly"):
-        overlap.Overlaps(Viewed({"out": out, "x": x}).views, {0}, ()).check([out.ctypes.data, x.ctypes.data])
+        check(out=out, x=x)
 
 
 def test_later_calls_and_bound_ones_are_checked(engine, monkeypatch):

@@ -5,10 +5,12 @@ from typing import cast
 
 from xqajit.errors import InputError
 from xqajit.jit.arch import Arch
-from xqajit.jit.op import Plan, op_of
+from xqajit.jit.op import Plan, kernels_of, op_of
 from xqajit.jit.spec import Spec
+from xqajit.jit.threads import side_by_side
 from xqajit.jit.tuned import AnySpec, TunedPlans
 from xqajit.memory import TensorMap
+from xqajit.runtime.formula import Lazy
 from xqajit.runtime.params import Block
 from xqajit.runtime.record import COUNTERS_VIEW, NULL, Program, Step, scratch_view
 from xqajit.runtime.view import View, dense_strides
@@ -54,6 +56,10 @@ class Call:
     def program(self, spec: Spec) -> Program:
         """Builds or fetches the kernel now."""
         return self._program(spec, self.arch)
+
+    def build_all(self, spec: Spec) -> None:
+        """Builds or fetches every kernel that the spec stands for, so that no later batch waits for one."""
+        side_by_side(self.program, kernels_of(spec, self.arch))
 
     def allow_in_place(self, out: View, *inputs: View) -> None:
         """`out` may lie on one of these, row on row. A written array may overlap no other argument."""
@@ -104,6 +110,7 @@ class Call:
         pointers, scalars = params.pack(blocks)
         for _, tensor_map in tensor_maps:
             tensor_map.check()
+        views = {id(view): view for view in [*pointers, *(view for view, _ in tensor_maps)] if view}
         self.steps.append(
             Step(
                 scalars=scalars,
@@ -112,7 +119,7 @@ class Call:
                 pointer_block=params.pointer_block,
                 pointer_slots=tuple(NULL if view is None else view.slot for view in pointers),
                 tensor_maps=tuple((view.slot, tensor_map) for view, tensor_map in tensor_maps),
-                views=tuple(dict.fromkeys(filter(None, [*pointers, *(view for view, _ in tensor_maps)]))),
+                list_views=Lazy(tuple(views.values())),
                 written=frozenset(view.slot for view in writes if view),
             )
         )

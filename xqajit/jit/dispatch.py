@@ -1,4 +1,8 @@
-"""From a call's arguments to its launches. The checks run once for each signature; later calls only add addresses."""
+"""From a call's arguments to its launches.
+
+Known arguments have a recipe, which only lacks their addresses. New sizes of a known form get theirs from a formula.
+Only the rest run the op's body.
+"""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -7,18 +11,20 @@ from typing import Any
 from xqajit.errors import InputError
 from xqajit.jit.arch import Arch
 from xqajit.jit.call import Call
+from xqajit.jit.formulas import Formulas
 from xqajit.jit.op import op_of
 from xqajit.jit.recent import Recent
 from xqajit.jit.spec import Spec
 from xqajit.jit.tuned import TunedPlans
-from xqajit.runtime.arguments import Viewed, launch_stream, split
+from xqajit.runtime.arguments import Form, Viewed, launch_stream, split
+from xqajit.runtime.formula import Sizes
 from xqajit.runtime.launcher import Launcher
 from xqajit.runtime.overlap import Overlaps
 from xqajit.runtime.recipe import Launch, Recipe
 from xqajit.runtime.record import Program
 
 Prepare = Callable[..., Any]
-RECIPES_KEPT = 4096
+RECIPES_KEPT, FORMS_KEPT = 4096, 512
 
 
 class Dispatcher:
@@ -33,28 +39,38 @@ class Dispatcher:
         self._launcher, self._program, self._plans, self._pinned = launcher, program, plans, pinned
         self._finish = Recipe.bind if bind else Recipe.run
         self._recipes = Recent[Hashable, Recipe](RECIPES_KEPT)
+        self._formulas = Recent[Hashable, Formulas](FORMS_KEPT)
 
     def dispatch(self, prepare: Prepare, arguments: dict[str, Any], stream: Any) -> Any:
         find_stream = partial(launch_stream, arguments.values(), stream)
-        signature, arrays, addresses = split(arguments, find_stream)
+        form, sizes, arrays, addresses = split(arguments, find_stream)
         try:
-            recipe = self._recipes.get((prepare, signature))
+            recipe = self._recipes.get((prepare, form, sizes))
         except TypeError:  # unhashable, so of no type that an op takes: let `prepare` name it
-            return self._finish(self._prepare(prepare, Viewed(arguments, find_stream)), arrays, addresses, stream)
+            return self._finish(self._run_body(prepare, arguments, find_stream, sizes), arrays, addresses, stream)
         if recipe is None:
-            recipe = self._prepare(prepare, Viewed(arguments, find_stream))
-            self._recipes.add((prepare, signature), recipe)
+            recipe, _ = self._new_recipe(prepare, arguments, find_stream, form, sizes)
+            self._recipes.add((prepare, form, sizes), recipe)
         return self._finish(recipe, arrays, addresses, stream)
 
-    def _prepare(self, prepare: Prepare, viewed: Viewed) -> Recipe:
+    def _new_recipe(
+        self, prepare: Prepare, arguments: dict[str, Any], stream: Callable[[], int], form: Form, sizes: Sizes
+    ) -> tuple[Recipe, Formulas]:
+        key = prepare, form, tuple(map(len, sizes))
+        formulas = self._formulas.get(key) or self._formulas.add(key, Formulas())
+        recipe = formulas.recipe(sizes) or formulas.learn(sizes, partial(self._run_body, prepare, arguments, stream))
+        return recipe, formulas
+
+    def _run_body(self, prepare: Prepare, arguments: dict[str, Any], stream: Callable[[], int], sizes: Sizes) -> Recipe:
+        viewed = Viewed(arguments, sizes, stream)
         launcher = self._launcher(viewed.device)
         call = Call(
             Arch.parse(launcher.arch), launcher.sm_count, viewed.count, self._program, self._plans, self._pinned
         )
         returned = prepare(call, **viewed.arguments)
         written = call.written.union(*(step.written for step in call.steps))
-        overlaps = Overlaps(viewed.views, written, call.in_place)
-        return Recipe(launcher, viewed.library, viewed.device, call.steps, call.allocated, returned, overlaps)
+        overlaps = Overlaps.of(viewed.views, written, call.in_place)
+        return Recipe.of(launcher, viewed.library, viewed.device, call.steps, call.allocated, returned, overlaps)
 
 
 class Kernel:

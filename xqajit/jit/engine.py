@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, cast
 
 from xqajit.errors import CacheMiss, InputError
 from xqajit.jit.arch import Arch
@@ -16,8 +15,8 @@ from xqajit.jit.entry import Entry
 from xqajit.jit.op import kernels_of, op_of
 from xqajit.jit.recent import Recent
 from xqajit.jit.spec import Spec
-from xqajit.jit.supply import Order, Supply
-from xqajit.jit.threads import thread_lock
+from xqajit.jit.supply import Supply
+from xqajit.jit.threads import side_by_side, thread_lock
 from xqajit.jit.tuned import TunedPlans
 from xqajit.runtime.launcher import Launcher
 from xqajit.runtime.libraries import HOST
@@ -64,20 +63,13 @@ class Engine(Dispatcher):
         op_of(spec)
         arch = Arch.parse(arch)
         own, *companions = kernels_of(spec, arch)
-        with ThreadPoolExecutor(len(companions) or 1) as pool:  # NVRTC releases the GIL
-            with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
-                for each in companions:
-                    if not self._artifacts.get((each, arch)):
-                        pool.submit(self._compile_one, each, arch)
-            artifact = self._compile_one(own, arch)
-        for each in companions:  # which raises what a thread met
-            self._compile_one(each, arch)
-        return artifact
+        missing = [each for each in companions if not self._artifacts.get((each, arch))]
+        return side_by_side(lambda each: self._compile_one(each, arch), [own, *missing])[0]
 
     def _compile_one(self, spec: Spec, arch: Arch) -> Artifact:
         if known := self._artifacts.get((spec, arch)):
             return known
-        order = Order.of(self._plans.apply(spec, arch), arch)
+        order = self._supply.order(self._plans.apply(spec, arch), arch)
         with thread_lock(order.key):
             if entry := self._entries.get(order.key):
                 artifact = order.artifact(entry, "memory")
@@ -88,7 +80,7 @@ class Engine(Dispatcher):
         return artifact
 
     def preload(self, specs: Iterable[Spec]) -> list[Artifact]:
-        """Loads the kernels now, so that a gap fails at start-up, with one CacheMiss for all that are missing.
+        """Builds the kernels side by side and loads them, so that all gaps fail at start-up, in one CacheMiss.
 
         They go to the current GPU, so choose the rank's device first. Where there is no GPU, or the engine was given
         an emulator, they are fetched for the emulator's architecture.
@@ -99,26 +91,30 @@ class Engine(Dispatcher):
             raise InputError(f"specs={specs!r} must be a list of specs, such as model.specs()")
         gpu = _current_gpu() if not self._emulator_was_chosen and present_archs() else None
         arch = Arch.parse((gpu or self.emulator).arch)
-        artifacts, misses = [], []
-        for spec in specs:
+
+        def fetch(kernel: Spec) -> Artifact | CacheMiss:
             try:
-                artifacts.append(self.compile(spec, arch))
+                return self._compile_one(kernel, arch)
             except CacheMiss as miss:
-                misses.append(str(miss))
-                continue
-            if gpu:
-                for each in kernels_of(spec, arch):
-                    gpu.load(self._program_for(each, arch))
-        if misses:
-            raise CacheMiss("\n".join(dict.fromkeys(misses)))
-        return artifacts
+                return miss
+
+        groups = [kernels_of(spec, arch) for spec in specs]
+        kernels = list(dict.fromkeys(chain.from_iterable(groups)))
+        found = dict(zip(kernels, side_by_side(fetch, kernels), strict=True))
+        misses = [[str(found[each]) for each in group if isinstance(found[each], CacheMiss)] for group in groups]
+        if any(misses):  # a spec's entry stands for its companions too
+            raise CacheMiss("\n".join(dict.fromkeys(own[0] for own in misses if own)))
+        if gpu:
+            for kernel in kernels:
+                gpu.load(self._program_for(kernel, arch))
+        return [cast(Artifact, found[group[0]]) for group in groups]
 
     def kernel(self, spec: Spec) -> Kernel:
         """Called like the spec's function, or bound to its arguments once. Arguments of another spec are refused."""
         return Kernel(spec, self._launcher_for, self._program_for, self._plans)
 
     def _program_for(self, spec: Spec, arch: Arch) -> Program:
-        built, plan = self.compile(spec, arch), op_of(spec).plan(self._plans.apply(spec, arch), arch)
+        built, plan = self._compile_one(spec, arch), op_of(spec).plan(self._plans.apply(spec, arch), arch)
         return Program(
             built.key,
             plan.entry,

@@ -36,7 +36,7 @@ class Store:
 
     def read(self, key: str) -> Entry:
         """Raises OSError or DamagedEntry."""
-        self._require_private()
+        self.require_private()
         return Entry.decode(self.path(key).read_bytes(), key)
 
     def get(self, key: str) -> Entry | None:
@@ -104,7 +104,7 @@ class Store:
 
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)
-        self._require_private()
+        self.require_private()
         try:
             seconds = _STUCK_WAIT_SECONDS if name in self._stuck else seconds
             held = FileLock(self.folder / "locks" / name).acquire(timeout=seconds, poll_interval=0.01)
@@ -114,7 +114,7 @@ class Store:
         self._stuck.discard(name)
         return held
 
-    def _require_private(self) -> None:
+    def require_private(self) -> None:
         """Whoever can write to the folder chooses the code that we run."""
         status = self.folder.stat()
         if status.st_uid not in (os.geteuid(), 0):

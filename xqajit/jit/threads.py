@@ -3,12 +3,14 @@
 import logging  # noqa: F401 (fork handlers run last first, and ours must wait before logging's takes its lock)
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -44,6 +46,19 @@ def thread_lock(name: str) -> Any:
     """This process's lock of that name."""
     with _state.changed:
         return _state.locks.setdefault(name, threading.Lock())
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The function of each item, in their order. Threads are enough to compile, since NVRTC releases the GIL."""
+    pool, started = ThreadPoolExecutor(), list[Future[Result]]()
+    try:
+        with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            for item in reversed(items[1:]):
+                started.append(pool.submit(function, item))
+        own = [function(item) for item in items[: len(items) - len(started)]]
+        return own + [future.result() for future in reversed(started)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def within(seconds: float, function: Callable[[], Result]) -> Result:

@@ -19,9 +19,11 @@ _FLOAT_MAX, _FLOAT_TINY = float(np.finfo(np.float32).max), float(np.finfo(np.flo
 
 
 def integer(name: str, value: Any, lowest: int = 1, highest: int = INT_MAX) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not lowest <= int(value) <= highest:
-        raise InputError(f"{name}={value!r} must be an integer from {lowest} to {highest}")
-    return int(value)
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = value if isinstance(value, int) else int(value)  # int() would pin a count to this value
+        if lowest <= number <= highest:
+            return number
+    raise InputError(f"{name}={value!r} must be an integer from {lowest} to {highest}")
 
 
 def real(name: str, value: Any, *, positive: bool = False) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xqajit.errors import InputError
+from xqajit.runtime.formula import Sizes
 from xqajit.runtime.libraries import HOST, LIBRARY_OF, Library, require_stream
 from xqajit.runtime.streams import stream_handle
 from xqajit.runtime.view import View, not_an_array
@@ -15,6 +16,9 @@ class ArrayGroup:
     """The base of a dataclass that is one argument, and whose fields are arrays or plain values."""
 
 
+Form = tuple[Any, ...]  # the arguments' names, types and alignment, and the values of all but arrays and integers
+
+_INTEGERS = frozenset([int, np.int32, np.int64, np.uint32, np.uint64])
 _FLOATS = (float, np.floating)
 _SEQUENCES = (list, tuple)
 _GROUPS = (*_SEQUENCES, ArrayGroup)
@@ -27,50 +31,62 @@ def launch_stream(values: Iterable[Any], stream: Any) -> int:
     leaves = (item for value in values for item in (value if isinstance(value, _SEQUENCES) else [value]))
     for first in leaves:
         if library := LIBRARY_OF[type(first)]:
-            _, (_, _, _, device, _) = library.inspect(first, require_stream)
+            *_, (_, device, _) = library.inspect(first, require_stream)
             return library.current_stream(library.ordinal("the first array", device))()
     return require_stream()
 
 
 def split(
     arguments: Mapping[str, Any], stream: Callable[[], int] = require_stream
-) -> tuple[tuple[Any, ...], list[Any], list[int]]:
-    """The call's signature, its arrays and their addresses. This runs on every unbound call."""
-    signature: list[Any] = []
+) -> tuple[Form, Sizes, list[Any], list[int]]:
+    """The call's form and sizes, which decide its recipe, and its arrays and their addresses.
+
+    This runs on every unbound call.
+    """
+    form: list[Any] = []
+    sizes: list[tuple[int, ...]] = []
     arrays: list[Any] = []
     addresses: list[int] = []
     for name, value in arguments.items():
         if value is None:
-            signature.append(name)  # the default may be something else
+            form.append(name)  # the default may be something else
             continue
         kind = type(value)
         library = LIBRARY_OF[kind]
         if library:
             try:
-                address, layout = library.inspect(value, stream)
+                address, shape, strides, traits = library.inspect(value, stream)
             except (RuntimeError, BufferError) as error:  # a sparse tensor, say
                 raise InputError(f"argument {name} is not a plain strided array: {error}") from error
-            signature += name, kind, layout, address & 15 if address else None  # a lazy zero has no memory
+            form += name, kind, traits, address & 15 if address else None  # a lazy zero has no memory
+            sizes += shape, strides
             arrays.append(value)
             addresses.append(address)
+        elif kind in _INTEGERS:
+            form += name, kind
+            sizes.append((int(value),))
         elif isinstance(value, _GROUPS):
             members: Any = vars(value) if isinstance(value, ArrayGroup) else dict(enumerate(value))
-            inner, inner_arrays, inner_addresses = split(members, stream)
-            signature += name, len(members), inner
+            inner_form, inner_sizes, inner_arrays, inner_addresses = split(members, stream)
+            form += name, len(members), inner_form
+            sizes += inner_sizes
             arrays += inner_arrays
             addresses += inner_addresses
         elif isinstance(value, _FLOATS) and not value:
-            signature += name, kind, str(value)  # -0.0 equals 0.0, yet a variant can tell them apart
+            form += name, kind, str(value)  # -0.0 equals 0.0, yet a variant can tell them apart
         else:
-            signature += name, kind, value  # the type too, since 1, 1.0 and True are equal
-    return tuple(signature), arrays, addresses
+            form += name, kind, value  # the type too, since 1.0 and True are equal
+    return tuple(form), tuple(sizes), arrays, addresses
 
 
 class Viewed:
-    """The same arguments with views in place of arrays, numbered in the order of `split`."""
+    """The same arguments with views in place of arrays, numbered in the order of `split`.
 
-    def __init__(self, arguments: Mapping[str, Any], stream: Callable[[], int] = require_stream) -> None:
-        self._stream = stream
+    Shapes, strides and integers are taken from `sizes`, which are those of `split`, with counts in some places.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], sizes: Sizes, stream: Callable[[], int] = require_stream) -> None:
+        self._sizes, self._stream = iter(sizes), stream
         self._devices: dict[str, int] = {}
         self._libraries: list[Library] = []
         self.views: list[View] = []
@@ -90,10 +106,14 @@ class Viewed:
             return tuple(self._view(f"{name}[{index}]", item) for index, item in enumerate(value))
         if isinstance(value, ArrayGroup):
             return type(value)(**{field: self._view(f"{name}.{field}", item) for field, item in vars(value).items()})
+        if type(value) in _INTEGERS:
+            return next(self._sizes)[0]
         library = LIBRARY_OF[type(value)]
         if not library:
             return value
-        view, self._devices[name] = library.view(name, len(self._libraries), *library.inspect(value, self._stream))
+        address, _, _, traits = library.inspect(value, self._stream)
+        shape, strides = next(self._sizes), next(self._sizes)
+        view, self._devices[name] = library.view(name, len(self._libraries), address, shape, strides, traits)
         self._libraries.append(library)
         self.views.append(view)
         return view

@@ -12,7 +12,7 @@ import numpy as np
 
 from xqajit.errors import KernelFault
 from xqajit.runtime.libraries import Library
-from xqajit.runtime.record import COUNTER_BYTES, COUNTERS, COUNTERS_VIEW, Program, Step
+from xqajit.runtime.record import COUNTER_BYTES, COUNTERS, Program, Step
 
 
 class ScratchNeed:
@@ -70,7 +70,7 @@ class HostMemoryLauncher:
 
     def _launch(self, step: Step, addresses: Sequence[int]) -> None:
         self._run(step, addresses)
-        if COUNTERS_VIEW in step.views and any(ctypes.string_at(addresses[COUNTERS], COUNTER_BYTES)):
+        if COUNTERS in step.pointer_slots and any(ctypes.string_at(addresses[COUNTERS], COUNTER_BYTES)):
             raise KernelFault("the kernel left a counter above zero, which would mislead its next launch on a GPU")
 
     def _run(self, step: Step, addresses: Sequence[int]) -> None:

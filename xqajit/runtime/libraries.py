@@ -14,12 +14,13 @@ from xqajit.errors import InputError
 from xqajit.runtime import dlpack
 from xqajit.runtime.cupy_import import import_cupy, on_stream
 from xqajit.runtime.streams import LEGACY_STREAM, PER_THREAD_STREAM, threads_own_stream
-from xqajit.runtime.view import View, dense_strides
+from xqajit.runtime.view import View, alignment_of, dense_strides
 
 HOST = -1
 Shape = tuple[int, ...]
-# Shape, strides, type, device and writability, each in the library's own terms, since reading them is on every call.
-Layout = tuple[Any, Any, Any, Hashable, bool]
+# These are in the library's own terms, since they are read on every call.
+Traits = tuple[Any, Hashable, bool]  # type, device and writability
+Inspected = tuple[int, Shape, Shape, Traits]  # address, shape, strides (or none, where it is dense) and traits
 
 
 class Library(ABC):
@@ -27,8 +28,8 @@ class Library(ABC):
     export_may_copy = False
 
     @abstractmethod
-    def inspect(self, array: Any, stream: Callable[[], int]) -> tuple[int, Layout]:
-        """The address and the layout. `stream` gives the launch's, for a library that must be told."""
+    def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
+        """`stream` gives the launch's, for a library that must be told."""
 
     @abstractmethod
     def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
@@ -51,30 +52,32 @@ class Library(ABC):
         """Whether memory that is allocated and freed on this capturing stream stays the graph's."""
         return False
 
-    def view(self, name: str, slot: int, address: int, layout: Layout) -> tuple[View, int]:
+    def view(
+        self, name: str, slot: int, address: int, shape: Shape, strides: Shape, traits: Traits
+    ) -> tuple[View, int]:
         """The view and the device of an array that was inspected."""
-        shape, strides, dtype, device, writable = layout
+        dtype, device, writable = traits
         shape, dtype, ordinal = tuple(shape), dtypes.name_of(dtype), self.ordinal(name, device)
         if dtype not in dtypes.NUMPY:
             raise InputError(f"{name} has type {dtype}; xqajit takes {', '.join(dtypes.NUMPY)}")
         itemsize = dtypes.itemsize(dtype)
         unit = itemsize if self.strides_in_bytes else 1
-        strides = [step * (size > 1) for size, step in zip(shape, strides or dense_strides(shape), strict=True)]
+        steps = [step if size > 1 else 0 for size, step in zip(shape, strides or dense_strides(shape), strict=True)]
         if 0 in shape:
-            address, strides = 0, [0] * len(shape)
+            address, steps = 0, [0] * len(shape)
         elif not address:
             raise InputError(f"{name} has no memory of its own, as a lazy or wrapped tensor has none")
-        if address % itemsize or any(step % unit for step in strides):
+        if address % itemsize or (unit > 1 and any(step % unit for step in steps)):
             raise InputError(f"{name} is not aligned to its {itemsize}-byte elements")
-        alignment = (address | 16) & -(address | 16)
-        return View(name, slot, shape, tuple(step // unit for step in strides), dtype, alignment, writable), ordinal
+        strides = tuple(step // unit for step in steps) if unit > 1 else tuple(steps)
+        return View(name, slot, shape, strides, dtype, alignment_of(address), writable), ordinal
 
 
 class NumPy(Library):
     strides_in_bytes = True
 
-    def inspect(self, array: Any, stream: Callable[[], int]) -> tuple[int, Layout]:
-        return array.ctypes.data, (array.shape, array.strides, array.dtype, HOST, array.flags.writeable)
+    def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
+        return array.ctypes.data, array.shape, array.strides, (array.dtype, HOST, array.flags.writeable)
 
     def address(self, allocated: Any) -> int:
         return allocated.ctypes.data
@@ -89,9 +92,9 @@ class NumPy(Library):
 class CuPy(Library):
     strides_in_bytes = True
 
-    def inspect(self, array: Any, stream: Callable[[], int]) -> tuple[int, Layout]:
+    def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
         data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, True)
+        return data.ptr, array.shape, array.strides, (array.dtype, data.device_id, True)
 
     def address(self, allocated: Any) -> int:
         return allocated.data.ptr
@@ -120,10 +123,10 @@ class Torch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
 
-    def inspect(self, array: Any, stream: Callable[[], int]) -> tuple[int, Layout]:
+    def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
         if array.is_neg():
             raise BufferError("it is negated lazily, so its memory has the other sign; pass its resolve_neg()")
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, True)
+        return array.data_ptr(), array.shape, array.stride(), (array.dtype, array.device, True)
 
     def address(self, allocated: Any) -> int:
         return allocated.data_ptr()
@@ -180,9 +183,9 @@ class DLPack(Library):
 
     export_may_copy = True
 
-    def inspect(self, array: Any, stream: Callable[[], int]) -> tuple[int, Layout]:
+    def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
         address, shape, strides, dtype, device, writable = dlpack.read(array, stream)
-        return address, (shape, strides, dtype, device, writable)
+        return address, shape, strides or (), (dtype, device, writable)
 
     def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
         return (NumPy() if device == HOST else CuPy()).allocator(shape, dtype, device)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, dataclass_transform
 import numpy as np
 
 from xqajit.errors import InputError
+from xqajit.runtime.counts import peek
+from xqajit.runtime.formula import deferred
 from xqajit.runtime.view import View
 
-_SCALARS = {"i64": "<i8", "u64": "<u8", "int": "<i4", "u32": "<u4", "float": "<f4"}
+_SCALARS = {"i64": "q", "u64": "Q", "int": "i", "u32": "I", "float": "f"}  # as both struct and NumPy spell them
 Strides = Sequence[int]
 
 
@@ -43,9 +45,25 @@ class _Member(NamedTuple):
         return self.kind.endswith("*")
 
     @property
+    def code(self) -> str:
+        return "Q" if self.is_pointer else _SCALARS[self.kind]
+
+    @property
     def dtype(self) -> np.dtype:
-        base = "<u8" if self.is_pointer else _SCALARS[self.kind]
-        return np.dtype((base, (self.length,)) if self.length else base)
+        return np.dtype((f"<{self.code}", (self.length,)) if self.length else f"<{self.code}")
+
+    def values(self, block: Block) -> list[Any]:
+        """One for each element."""
+        given = attrgetter(self.path)(block)
+        if isinstance(given, np.ndarray | np.generic):
+            given = given.tolist()
+        values = [*given, *[None if self.is_pointer else 0] * (self.length - len(given))] if self.length else [given]
+        if not self.is_pointer:
+            try:
+                struct.pack(f"<{self.length or 1}{self.code}", *map(peek, values))
+            except (struct.error, OverflowError):
+                raise InputError(f"{self.name}={given} does not fit the kernel's `{self}`") from None
+        return values
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}" + (f"[{self.length}]" if self.length else "")
@@ -71,6 +89,9 @@ class Params:
         self._members = sorted(members, key=lambda each: (not each.is_pointer, -each.dtype.alignment, each.name))
         self.dtype = np.dtype([(each.name, each.dtype) for each in self._members], align=True)
         self.pointer_block = struct.Struct(f"<{sum(each.length or 1 for each in members if each.is_pointer)}Q")
+        scalars = "<" + "".join(each.code * (each.length or 1) for each in self._members if not each.is_pointer)
+        padding = self.dtype.itemsize - self.pointer_block.size - struct.calcsize(scalars)
+        self._scalars = struct.Struct(scalars + "x" * padding)
 
     def cuda(self) -> str:
         members = "".join(f"  {each};\n" for each in self._members)
@@ -79,21 +100,10 @@ class Params:
 
     def pack(self, blocks: Iterable[Block | None]) -> tuple[list[View | None], bytes]:
         """The pointers' views, and the bytes that follow them. A short array is filled up with zeros."""
-        given, record = self._by_type(blocks), np.zeros(1, self.dtype)
-        pointers: list[View | None] = []
-        for each in self._members:
-            value = attrgetter(each.path)(given[each.block])
-            if each.is_pointer:
-                pointers += [*value, *[None] * (each.length - len(value))] if each.length else [value]
-                continue
-            if isinstance(value, np.ndarray | np.generic):
-                value = value.tolist()  # NumPy checks the range of Python's numbers alone
-            try:
-                with np.errstate(over="raise"):
-                    record[each.name][(0, slice(len(value))) if each.length else 0] = value
-            except (OverflowError, FloatingPointError):
-                raise InputError(f"{each.name}={value} does not fit the kernel's `{each}`") from None
-        return pointers, record.tobytes()[self.pointer_block.size :]
+        given = self._by_type(blocks)
+        values = [value for each in self._members for value in each.values(given[each.block])]
+        pointers = self.pointer_block.size // 8
+        return values[:pointers], deferred(self._scalars.pack, *values[pointers:])
 
     def _by_type(self, blocks: Iterable[Block | None]) -> dict[type[Block], Block]:
         """None stands for a feature that is off."""

@@ -1,10 +1,13 @@
 """A checked and packed call, lacking only its addresses. It serves every call with the same layouts and scalars."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from xqajit.errors import InputError
 from xqajit.runtime import dlpack
+from xqajit.runtime.counts import maximum
+from xqajit.runtime.formula import deferred
 from xqajit.runtime.launcher import NO_WORKSPACE, Launcher, ScratchNeed, Workspace
 from xqajit.runtime.libraries import HOST, LIBRARY_OF, DLPack, Library
 from xqajit.runtime.overlap import Overlaps
@@ -16,9 +19,21 @@ _QUEUES_KEPT = 16
 Ready = tuple[list[Callable[[], None]], Workspace]  # launches, which hold good while the workspace is kept
 
 
+@dataclass(slots=True, eq=False)
 class Recipe:
-    def __init__(
-        self,
+    launcher: Launcher
+    library: Library
+    device: int
+    current_stream: Callable[[], int]
+    _steps: Sequence[Step]
+    _allocators: Sequence[Callable[[int], Any]]
+    _need: ScratchNeed | None
+    _returned: int | tuple[int, ...] | None  # slots
+    _overlaps: Overlaps
+
+    @classmethod
+    def of(
+        cls,
         launcher: Launcher,
         library: Library,
         device: int,
@@ -26,14 +41,20 @@ class Recipe:
         allocated: Sequence[View],
         returned: View | tuple[View, ...] | None,
         overlaps: Overlaps,
-    ) -> None:
-        self.launcher, self.library, self.device, self._steps = launcher, library, device, steps
-        self._allocators = [library.allocator(view.shape, view.dtype, device) for view in allocated]
-        self._returned, self._overlaps = returned, overlaps
-        self.current_stream = library.current_stream(device)
+    ) -> "Recipe":
+        """From what an op's body has recorded."""
+        allocators = [deferred(library.allocator, view.shape, view.dtype, device) for view in allocated]
         used = [view for step in steps for view in step.views if view.slot in (SCRATCH, COUNTERS)]
-        self.scratch_bytes = max((view.size for view in used if view.slot == SCRATCH), default=0)
-        self._need = ScratchNeed(library, device, self.scratch_bytes) if used else None
+        scratch_bytes = maximum(0, *(view.size for view in used if view.slot == SCRATCH))
+        need = deferred(ScratchNeed, library, device, scratch_bytes) if used else None
+        slots: Any = (
+            tuple(view.slot for view in returned) if isinstance(returned, tuple) else returned and returned.slot
+        )
+        return cls(launcher, library, device, library.current_stream(device), steps, allocators, need, slots, overlaps)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._need.size if self._need else 0
 
     def stream(self, stream: Any) -> int:
         if stream is None:
@@ -44,9 +65,10 @@ class Recipe:
         return handle
 
     def run(self, arrays: list[Any], addresses: list[int], stream: Any) -> Any:
-        handle = self.stream(stream)
+        handle = self.current_stream() if stream is None else self.stream(stream)
         self._overlaps.check(addresses)
-        self._allocate(arrays, addresses, handle)
+        if self._allocators:
+            self._allocate(arrays, addresses, handle)
         workspace = self.launcher.workspace(self._need, handle, False) if self._need else NO_WORKSPACE
         addresses += workspace.scratch, workspace.counters, 0
         with workspace.turn:
@@ -67,9 +89,9 @@ class Recipe:
 
     def result(self, arrays: list[Any], stream: int) -> Any:
         returned = self._returned
-        if isinstance(returned, View):
-            return self._export(returned.slot, arrays, stream)
-        return returned and tuple([self._export(view.slot, arrays, stream) for view in returned])
+        if isinstance(returned, int):
+            return self._export(returned, arrays, stream)
+        return returned and tuple([self._export(slot, arrays, stream) for slot in returned])
 
     def _export(self, slot: int, arrays: list[Any], stream: int) -> Any:
         is_callers = slot < len(arrays) - len(self._allocators)

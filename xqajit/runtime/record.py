@@ -1,6 +1,6 @@
 """The launch record: all that either launcher is told."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from struct import Struct
@@ -41,7 +41,7 @@ class Program:
         return any("//" not in text.rpartition("\n")[2] for text in before_waits)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would take five times as long to make for each new count
 class Step:
     """One launch, with slots in place of addresses. With a call's addresses it is the launch record."""
 
@@ -51,8 +51,12 @@ class Step:
     pointer_slots: tuple[int, ...]
     scalars: bytes
     tensor_maps: tuple[tuple[int, TensorMap], ...]  # each with the slot of its address
-    views: tuple[View, ...]
+    list_views: Callable[[], Sequence[View]]  # a GPU's launcher never asks
     written: frozenset[int]
+
+    @property
+    def views(self) -> Sequence[View]:
+        return self.list_views()
 
     def params(self, addresses: Sequence[int]) -> bytes:
         return self.pointer_block.pack(*map(addresses.__getitem__, self.pointer_slots)) + self.scalars

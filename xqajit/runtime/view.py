@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from xqajit import dtypes
 from xqajit.errors import InputError
@@ -37,15 +39,23 @@ class View:
     @property
     def alignment(self) -> int:
         """The largest power of two, up to 16, that divides the address of every row."""
-        return math.gcd(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
+        return alignment_of(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
 
     @property
     def span(self) -> tuple[int, int]:
         """The offsets from the address to the lowest byte, and to the end of the highest."""
         if not self.size:
             return 0, 0
-        reaches = [(size - 1) * stride * self.itemsize for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.itemsize
+        ends = [0, self.itemsize]
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            ends[bool(stride > 0)] += (size - 1) * (stride * self.itemsize)
+        return ends[0], ends[1]
+
+
+def alignment_of(*offsets: int) -> int:
+    """The largest power of two, up to 16, that divides them all."""
+    bits = reduce(or_, offsets, 16)
+    return bits & -bits
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -6,10 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from xqajit.jit.dispatch import RECIPES_KEPT
+from xqajit.jit.dispatch import FORMS_KEPT, RECIPES_KEPT, Prepare
 from xqajit.jit.engine import Engine
+from xqajit.jit.formulas import Formulas
 from xqajit.jit.recent import Recent
 from xqajit.runtime.arguments import split
+from xqajit.runtime.libraries import require_stream
 from xqajit.runtime.recipe import Recipe
 
 Arguments = dict[str, Any]
@@ -17,11 +19,11 @@ _address = Tensor.data_ptr
 
 
 class RecipeEngine(Engine):
-    """A function that is given this engine launches nothing, and returns its checked recipe."""
+    """A function that is given this engine launches nothing, and returns its recipe and its form's formulas."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._finish = lambda recipe, *call: recipe
+    def dispatch(self, prepare: Prepare, arguments: Arguments, stream: Any) -> tuple[Recipe, Formulas]:
+        form, sizes, _, _ = split(arguments)
+        return self._new_recipe(prepare, arguments, require_stream, form, sizes)
 
 
 @cache
@@ -33,19 +35,19 @@ class StepArguments:
     """Those that all layers of a step share."""
 
     def __init__(self, **values: Any) -> None:
-        signature, _, self.addresses = split(values)
-        self.values, self.kind = values, _interned(signature)
+        self.form, self.sizes, _, self.addresses = split(values)
+        self.values, self.kind = values, _interned(self.form, self.sizes)
 
 
-@lru_cache(maxsize=4096)
-def _interned(signature: Hashable) -> object:
+@lru_cache(maxsize=RECIPES_KEPT)
+def _interned(*signature: Hashable) -> object:
     """Equal signatures give one object, which costs nothing to hash."""
     return object()
 
 
 @lru_cache(maxsize=64)
-def _recipes_of(engine: Engine, function: Callable[..., Any], signature: Hashable) -> Recent[Hashable, Recipe]:
-    return Recent(RECIPES_KEPT)
+def _shared_by_layers(*alike_in: Hashable) -> tuple[Recent[Hashable, Recipe], Recent[Hashable, Formulas]]:
+    return Recent(RECIPES_KEPT), Recent(FORMS_KEPT)
 
 
 NO_STEP = StepArguments()
@@ -65,18 +67,29 @@ class LayerCall:
         """`changing` starts with the function's first parameter, and `own` with the cache, if there is one."""
         places = [own[0].shape, *map(_address, own)] if own else []
         if places != self._places:
-            signature, _, self._addresses = split(self._describe(*own))
-            self._recipes, self._places = _recipes_of(self._engine, self._function, signature), places
+            form, self._sizes, _, self._addresses = split(self._describe(*own))
+            self._recipes, self._formulas = _shared_by_layers(self._engine, self._function, form, self._sizes)
+            self._places = places
         arrays: list[Any] = [*changing.values()]
         addresses, layouts = [], [step.kind, *changing]
         for tensor in arrays:  # what `split` reads of any array, less what a layer's activations never change
             addresses.append(address := tensor.data_ptr())
             layouts += tensor.shape, tensor.stride(), tensor.dtype, address & 15
-        recipe = self._recipes.get(key := tuple(layouts))
-        if recipe is None:
-            recipe = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
-            self._recipes.add(key, recipe)
+        recipe = self._recipes.get(key := tuple(layouts)) or self._recipes.add(
+            key, self._new_recipe(changing, own, step)
+        )
         addresses += self._addresses
         addresses += step.addresses
         arrays += [None] * (len(addresses) - len(arrays))  # a recipe only needs those that it returns
         return recipe.run(arrays, addresses, None)
+
+    def _new_recipe(self, changing: dict[str, Tensor], own: Sequence[Tensor], step: StepArguments) -> Recipe:
+        """For a step's first layer. A formula spares it describing its own tensors again."""
+        form, sizes, _, _ = split(changing)
+        formulas = self._formulas.get((form, step.form))
+        if formulas and (recipe := formulas.recipe(sizes + self._sizes + step.sizes)):
+            return recipe
+        recipe, current = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
+        if current is not formulas:
+            self._formulas.add((form, step.form), current)
+        return recipe

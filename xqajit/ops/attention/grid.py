@@ -1,5 +1,6 @@
 """The grid of an attention launch. It depends on the arrays' shapes alone; blocks divide the work on the device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xqajit.errors import InputError
@@ -7,6 +8,7 @@ from xqajit.ops.attention.queries import Queries
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.checks import INT_MAX
 from xqajit.ops.runs import ceil_div
+from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.record import COUNTER_BYTES
 
 _MOST_BLOCKS = COUNTER_BYTES // 16  # each has two places for partial results, with two counters each
@@ -23,8 +25,11 @@ class Grid:
     must_deal: bool = False  # the line of costs might not fit in 32 bits
 
 
-def choose_grid(tiling: Tiling, queries: Queries, counts: range, capacity: int, sm_count: int) -> Grid:
-    """For the requests whose number of queries is in `counts`."""
+def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacity: int, sm_count: int) -> Grid:
+    """For the requests with `counts[0]` to `counts[-1]` queries.
+
+    `minimum` and `maximum` take no branch, so one formula serves a server's changing counts.
+    """
     shape, resident = tiling.shape, min(sm_count * tiling.blocks_per_sm, _MOST_BLOCKS)
     most_queries = counts[-1] * queries.beam_width
     all_queries = queries.leading[0] if queries.offsets else most_queries
@@ -33,22 +38,22 @@ def choose_grid(tiling: Tiling, queries: Queries, counts: range, capacity: int, 
     row_tiles = ceil_div(most_queries * shape.group, tiling.rows)
     items = queries.requests * row_tiles
     if queries.offsets:
-        served = min(queries.requests, all_queries // counts[0])
-        items = min(served * row_tiles, all_queries * shape.group // tiling.rows + served)
+        served = minimum(queries.requests, all_queries // counts[0])
+        items = minimum(served * row_tiles, all_queries * shape.group // tiling.rows + served)
 
     most_cost = items * (tiling.item_cost + shape.beam_width * (ceil_div(capacity, tiling.tile_tokens) + 1))
     if (most_cost > INT_MAX and not tiling.tiled) or items * shape.kv_heads > INT_MAX // 2:
         raise InputError(
             f"{items} row tiles with room for {capacity} tokens each are too many for one call; split the batch"
         )
-    useful_shares = max(1, ceil_div(most_cost, tiling.smallest_share))
+    useful_shares = maximum(1, ceil_div(most_cost, tiling.smallest_share))
     if not tiling.tiled:
-        shares = max(1, min(resident // shape.kv_heads, useful_shares))
+        shares = maximum(1, minimum(resident // shape.kv_heads, useful_shares))
         return Grid((shape.kv_heads, shares), _scratch_bytes(tiling, shape.kv_heads * shares))
-    blocks = min(_filling_blocks(shape.kv_heads, resident), shape.kv_heads * useful_shares)
+    blocks = minimum(_filling_blocks(shape.kv_heads, resident), shape.kv_heads * useful_shares)
     # A sibling goes as far as its neighbours, so under batch invariance its pieces would depend on them.
     alone = shape.batch_invariant or shape.beam_width > 1
-    most_siblings = 1 if alone else min(row_tiles, blocks // shape.kv_heads, _MOST_SIBLINGS)
+    most_siblings = 1 if alone else minimum(row_tiles, blocks // shape.kv_heads, _MOST_SIBLINGS)
     return Grid((blocks, 1), _scratch_bytes(tiling, blocks), row_tiles, most_siblings, most_cost > INT_MAX)
 
 

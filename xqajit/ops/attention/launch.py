@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xqajit.errors import InputError
+from xqajit.jit.arch import Arch
 from xqajit.jit.call import Call
 from xqajit.jit.op import kernels_of
 from xqajit.memory import TensorMap
@@ -24,10 +25,11 @@ from xqajit.ops.attention.grid import Grid, choose_grid
 from xqajit.ops.attention.plan import tiling_of
 from xqajit.ops.attention.queries import Queries
 from xqajit.ops.attention.shape import BEAMS, PAGED
-from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.attention.spec import SHORT_QUERIES, AttentionSpec
 from xqajit.ops.attention.tiers import Tier, tiers_of
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.params import Block
 from xqajit.runtime.view import View, array
 
@@ -88,10 +90,23 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
         _require_short_strides(attention)
     if not attention.out.size:
         return
-    call.program(spec)  # with its companions, so that no later batch of this spec compiles
-    most = max(1, min(queries.most, queries.leading[0])) if queries.offsets else queries.most
-    for tier in tiers_of(spec, call.arch, most) if queries.offsets else [Tier(spec, range(1, most + 1))]:
+    if queries.offsets:
+        call.build_all(spec)
+    for tier in _tiers(spec, call.arch, queries):
         _launch_tier(call, tier, attention, features)
+
+
+def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
+    if not queries.offsets:
+        return [Tier(spec, (1, queries.most))]
+    tokens = queries.leading[0]
+    most = maximum(1, minimum(queries.most, tokens))
+    tiers, if_alike = tiers_of(spec, arch, most), queries.requests * most
+    # Where q has room for the most queries in every request, the narrower kernels would most likely find none.
+    # Spare rows beside drafts are a graph's padding, but beside a loose bound on prompts they say nothing.
+    if len(tiers) > 1 and (tokens == if_alike or (tokens > if_alike and most <= SHORT_QUERIES)):
+        return [Tier(tiers[-1].spec, (1, most))]
+    return tiers
 
 
 def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:

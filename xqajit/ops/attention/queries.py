@@ -10,6 +10,7 @@ from xqajit.ops.attention.blocks import Drafts
 from xqajit.ops.attention.shape import MOST_DRAFT_TOKENS
 from xqajit.ops.attention.spec import MOST_QUERIES
 from xqajit.ops.runs import ceil_div
+from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.view import View, array
 
 
@@ -66,7 +67,7 @@ def log_sum_exp(call: Call, lse: object, return_lse: object, shape: Sequence[int
     return array("lse", lse, ["float32"], shape, written=True, any_strides=True)
 
 
-def group_queries(q: View, q_offsets: object, max_q_len: object) -> Queries:
+def group_queries(q: View, q_offsets: object, max_q_len: object, draft_mask: object = None) -> Queries:
     if q_offsets is None:
         if max_q_len is not None:
             raise InputError("max_q_len is only for q_offsets; without them, q's shape gives the count")
@@ -80,6 +81,13 @@ def group_queries(q: View, q_offsets: object, max_q_len: object) -> Queries:
     offsets = array("q_offsets", q_offsets, ["int32"], ["batch + 1"])
     if not offsets.size:
         raise InputError("q_offsets is empty; it must have one entry more than the batch")
-    if max_q_len is None:
-        raise InputError("q_offsets needs max_q_len, since no call reads device data on the host")
-    return Queries(q.shape[:1], offsets.size - 1, checks.integer("max_q_len", max_q_len, 0, MOST_QUERIES), offsets)
+    most = _implied_bound(q.shape[0], draft_mask) if max_q_len is None else max_q_len
+    return Queries(q.shape[:1], offsets.size - 1, checks.integer("max_q_len", most, 0, MOST_QUERIES), offsets)
+
+
+def _implied_bound(tokens: int, draft_mask: object) -> int:
+    """One sequence may have all the tokens, or as many as a draft mask has bits for."""
+    if not isinstance(draft_mask, View) or not draft_mask.ndim:
+        return minimum(tokens, MOST_QUERIES)
+    bits = 32 * max(1, draft_mask.shape[-1])
+    return minimum(maximum(tokens, bits - 31), bits)  # so that the bound needs exactly the mask's words

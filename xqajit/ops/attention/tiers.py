@@ -6,6 +6,7 @@ from functools import lru_cache
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.plan import plan, tiling_of
 from xqajit.ops.attention.spec import MOST_QUERIES, SHORT_QUERIES, AttentionSpec
+from xqajit.runtime.counts import minimum
 
 _MOST_TIERS = 3
 _NARROWEST_ROWS = 16  # a decode costs little more there than in 8 rows
@@ -14,7 +15,7 @@ _NARROWEST_ROWS = 16  # a decode costs little more there than in 8 rows
 @dataclass(frozen=True)
 class Tier:
     spec: AttentionSpec
-    counts: range
+    counts: tuple[int, int]  # the fewest and the most queries of its requests
 
 
 @lru_cache(maxsize=4096)
@@ -43,8 +44,8 @@ def tiers_of(spec: AttentionSpec, arch: Arch, most: int) -> list[Tier]:
         limits.append((spec, SHORT_QUERIES))  # each launch then picks the schedule that suits its kind
     tiers, lowest = [], 1
     for each, highest in (*limits, (spec, MOST_QUERIES)):
-        if counts := range(lowest, min(highest, most) + 1):
-            tiers.append(Tier(each, counts))
+        if lowest <= highest and lowest <= most:
+            tiers.append(Tier(each, (lowest, minimum(highest, most))))
         lowest = highest + 1
     return tiers
 

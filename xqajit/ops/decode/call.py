@@ -90,7 +90,8 @@ def decode_attention(
         softcap: A logit is `softcap · tanh(scale · q·k / softcap)`.
         sinks: float32, float16 or bfloat16 `[Hq]`. `exp(sink)` joins the softmax's sum.
         alibi_slopes: float32 `[Hq]` or `[B, Hq]`. Adds `−slope · abs(key position − p)`.
-        q_offsets, max_q_len: int32 `[B + 1]`, where each sequence's queries start in q; and a bound on their number.
+        q_offsets: int32 `[B + 1]`, where each sequence's queries start in q.
+        max_q_len: A bound on a sequence's queries, which saves launches. By default it is q's number of tokens.
         draft_mask: uint32 words from `pack_mask`, with q's leading axes. Bit j says that a token sees draft token j.
         draft_positions: A draft token's position follows its "depth" in the tree, or its "index".
         beam_indices: int32 `[requests, W, capacity]`, with B = requests × W: the beam that holds each token.
@@ -111,7 +112,7 @@ def decode_attention(
     A bad length, page or offset on the device makes that sequence's result NaN.
     """
     q = array("q", q, dtypes.HALVES)
-    queries, (heads, size) = group_queries(q, q_offsets, max_q_len), q.shape[-2:]
+    queries, (heads, size) = group_queries(q, q_offsets, max_q_len, draft_mask), q.shape[-2:]
     causal, appends = checks.flag("causal", causal), k_new is not None
     if not causal:
         _refuse_without_positions(window=window, chunk=chunk, alibi_slopes=alibi_slopes, draft_mask=draft_mask)

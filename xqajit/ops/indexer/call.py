@@ -16,6 +16,7 @@ from xqajit.ops.indexer.index_cache import index_cache
 from xqajit.ops.indexer.plan import HELD_SCORES, Batch, Choosing, NewKeys, Scoring
 from xqajit.ops.indexer.spec import MOST_SLOTS, AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
 from xqajit.ops.indexer.tiling import TILE_KEYS
+from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.view import View, array
 
 
@@ -89,7 +90,7 @@ def index_scores(
         out=out,
         out_strides=_row_strides(queries, out),
     )
-    call.launch(spec, min(call.sm_count, runs.ceil_div(out.size, TILE_KEYS)), [batch, scoring], [out])
+    call.launch(spec, minimum(call.sm_count, runs.ceil_div(out.size, TILE_KEYS)), [batch, scoring], [out])
     return out
 
 
@@ -134,7 +135,9 @@ def top_slots(
     rows, splits = math.prod(queries.leading), batch.capacity > HELD_SCORES
     resident = call.sm_count * call.plan(spec).context["blocks_per_sm"]
     # Rows are dealt out whole, so up to a second wave of them evens out better with a block for each.
-    blocks = min(rows * (batch.capacity // MOST_SLOTS if splits else 1), max(resident, min(rows, 2 * resident)))
+    blocks = minimum(
+        rows * (batch.capacity // MOST_SLOTS if splits else 1), maximum(resident, minimum(rows, 2 * resident))
+    )
     choosing = Choosing(
         scores=scores,
         score_strides=_row_strides(queries, scores),
@@ -162,7 +165,7 @@ def _batch(queries: Queries, seq_lens: object, page_table: object, page_size: in
     capacity, rows = table.shape[1] * page_size, math.prod(queries.leading)
     if capacity > LONGEST_SEQUENCE:
         raise InputError(f"page_table has room for {capacity} tokens in a sequence; at most {LONGEST_SEQUENCE} fit")
-    if max(rows, queries.sequences) > checks.INT_MAX // 2:
+    if maximum(rows, queries.sequences) > checks.INT_MAX // 2:
         raise InputError(f"{rows} queries of {queries.sequences} sequences are too many for one call; split the batch")
     return Batch(
         seq_lens=array("seq_lens", seq_lens, ["int32"], [queries.sequences]),

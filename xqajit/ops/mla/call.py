@@ -55,7 +55,7 @@ def mla_decode(
     The other arguments are those of `decode_attention`.
     """
     query = LatentQuery.of(q)
-    queries, heads = group_queries(query.head, q_offsets, max_q_len), query.head.shape[-2]
+    queries, heads = group_queries(query.head, q_offsets, max_q_len, draft_mask), query.head.shape[-2]
     cache, stored = latent_cache(kv_cache, kv_dtype, query.size)
     causal, drafts = checks.flag("causal", causal), queries.drafts(draft_mask)
     if drafts and not causal:
