@@ -15,12 +15,13 @@ def gather(baseline: Path | None, defines: Sequence[str], repeats: int) -> dict[
     machine = (
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, NVRTC {nvrtc.version()}"
     )
-    seconds = start_up.measure(baseline, defines, repeats) | host_time.measure(repeats)
+    seconds = start_up.measure(baseline, defines, repeats)
+    host_seconds = host_time.measure(repeats)
     counted = {"counts": counts.measure(), "targets": targets.measure(), "main_loops": counts.main_loops()}
     counted["schedules"] = schedule.measure()
     counted["blackwell"] = blackwell.measure()
     counted["indexer"] = indexer.measure()
-    return {"machine": machine, "repeats": repeats, "seconds": seconds} | counted
+    return {"machine": machine, "repeats": repeats, "seconds": seconds, "host_seconds": host_seconds} | counted
 
 
 def _duration(seconds: float) -> str:
@@ -36,10 +37,16 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 def as_markdown(figures: dict[str, Any]) -> str:
     times = [(name, _duration(seconds)) for name, seconds in figures["seconds"].items()]
+    calls = [
+        (name, f"{1e6 * known:.3g}", f"{1e6 * new:.3g}", f"{new / known:.1f}")
+        for name, (known, new) in figures["host_seconds"].items()
+    ]
     return "\n\n".join(
         [
             f"Times on the host, each the best of {figures['repeats']} ({figures['machine']}):",
             markdown(["Figure", "Time"], times),
+            "Python's CPU time for a call, up to its launches:",
+            markdown(["Interface", "Known counts, µs", "New counts, µs", "New over known"], calls),
             "Counts from the emulator and the plans. They are not measurements of a GPU:",
             _table(figures["counts"]),
             "Counts for the launches that a server makes:",

@@ -1,23 +1,25 @@
-"""Python's time for a decode call on torch tensors, and for a layer in vLLM, up to the launch."""
+"""Python's time up to the launch, for every interface: with counts that it has seen, and with new ones."""
 
-import timeit
-from collections.abc import Callable
-from functools import lru_cache, partial
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
-
-import torch
+from unittest import mock
 
 import xqajit
-from benchmarks.workloads.attention import Attention
+from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, VllmLayer
 from xqajit.integrations.vllm.calls import RecipeEngine
-from xqajit.integrations.vllm.layer import LayerAttention, Step
+from xqajit.jit import function
 from xqajit.runtime.gpu import GpuLauncher
 from xqajit.runtime.launcher import Launcher
 from xqajit.runtime.record import Program
 from xqajit.runtime.workspaces import Workspaces
 
-_CALLS, _ROUNDS_PER_REPEAT = 50, 30
+_CALLS, _ROUNDS_PER_REPEAT = 10, 15
+_FEWEST_TOKENS = 256
 
 
 class _DryWorkspaces(Workspaces):
@@ -40,50 +42,59 @@ class _DryLauncher(GpuLauncher):
         return self._functions.setdefault(program.key, (None, None))
 
 
-class _DryEngine(xqajit.Engine):
+class DryEngine(xqajit.Engine):
     def _launcher_for(self, device: int) -> Launcher:
         return _DryLauncher()
 
 
-class _DryRecipeEngine(_DryEngine, RecipeEngine):
+class DryRecipeEngine(DryEngine, RecipeEngine):
     pass
 
 
-def _vllm_layer(counts: list[int], kv_cache_dtype: str) -> Callable[[], None]:
-    """The cache update and the attention of a layer with 32/8 heads, in a step that another layer has begun."""
-    tokens, size, table = sum(counts), 128, torch.zeros(len(counts), 128, dtype=torch.int32)
-    q, k, v = torch.zeros(tokens, 48, size, dtype=torch.bfloat16).split([32, 8, 8], dim=1)
-    cache = torch.zeros(128, 8, 16, 2 * size, dtype=torch.uint8 if kv_cache_dtype == "fp8" else q.dtype)
-    out, slots, offsets = (
-        torch.zeros(q.shape, dtype=q.dtype),
-        torch.arange(tokens),
-        torch.tensor([0, *counts]).cumsum(0),
-    )
-    step = Step(offsets.int(), max(counts), torch.full([len(counts)], 2048).int(), table, slots, causal=True)
-    layer = torch.nn.Module()
-    for name in ("_k_scale", "_v_scale"):
-        layer.register_buffer(name, torch.tensor(1.0))
-    attention = LayerAttention(engine=_DryRecipeEngine(), head_size=size, scale=0.1, kv_cache_dtype=kv_cache_dtype)
-
-    def run() -> None:
-        attention.do_kv_cache_update(layer, k, v, cache, slots)
-        attention.forward(layer, q, k, v, cache, step, out)
-
-    return run
+def changing_counts(steps: int) -> Iterator[Counts]:
+    """No two steps have the same number of tokens. A prompt fills whatever the decodes leave."""
+    draw = random.Random(0)
+    for tokens in draw.sample(range(_FEWEST_TOKENS, _FEWEST_TOKENS + steps), steps):
+        requests = draw.randint(2, 128)
+        yield Counts(tokens, requests, tokens - requests + 1, draw.randint(8, 512))
 
 
-def measure(repeats: int) -> dict[str, float]:
-    workload, engine = Attention("host time", (2048,) * 4), _DryEngine()
-    inputs = workload.inputs()
-    arrays, table = [inputs[name] for name in ("q", "k_cache", "v_cache", "seq_lens")], inputs["page_table"]
-    decode = partial(xqajit.decode_attention, *arrays, page_table=table, engine=engine)
-    calls: dict[str, Callable[[], object]] = {
-        "Host time, bound launch": engine.kernel(workload.spec).bind(*arrays, page_table=table),
-        "Host time, `decode_attention` with `out=`": partial(decode, out=decode()),
-        "Host time, `decode_attention`": decode,
-        "Host time, a vLLM layer of 4 decodes": _vllm_layer([1] * 4, "auto"),
-        "Host time, a vLLM layer of 4 decodes, fp8 cache": _vllm_layer([1] * 4, "fp8"),
-        "Host time, a vLLM layer of 3 decodes and a prefill": _vllm_layer([1, 1, 1, 256], "auto"),
-    }
-    rounds = repeats * _ROUNDS_PER_REPEAT
-    return {name: min(timeit.repeat(call, number=_CALLS, repeat=rounds)) / _CALLS for name, call in calls.items()}
+def _seconds(calls: Sequence[Call]) -> float:
+    started = time.thread_time()
+    for call in calls:
+        call()
+    return (time.thread_time() - started) / len(calls)
+
+
+def _known_and_new(interface: Callable[[Counts], Call], rounds: int) -> tuple[float, float]:
+    steps, known, new = changing_counts(rounds * _CALLS), [], []
+    while calls := [interface(counts) for counts in islice(steps, _CALLS)]:
+        new.append(_seconds(calls))
+        known.append(min(_seconds(calls) for _ in range(2)))
+    return min(known), min(new)
+
+
+def _binding(kernel: Any) -> Callable[[Counts], Call]:
+    """The first run of a call binds it."""
+
+    def interface(counts: Counts) -> Call:
+        unbound: Any = OPS["`decode_attention`"](counts)
+        bound = cache(lambda: kernel.bind(*unbound.args, **unbound.keywords))
+        return lambda: bound()()
+
+    return interface
+
+
+def measure(repeats: int) -> dict[str, tuple[float, float]]:
+    """The seconds of a call with known counts, and with new ones."""
+    engine = DryEngine()
+    interfaces = {"Bound launch": _binding(engine.kernel(xqajit.DecodeSpec(128, 32, 8))), **OPS, **ADAPTERS}
+    interfaces["vLLM layer, decodes"] = VllmLayer(DryRecipeEngine()).decodes
+    interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryRecipeEngine(), "fp8").decodes
+    interfaces["vLLM layer, mixed batch"] = VllmLayer(DryRecipeEngine()).mixed
+    times = {}
+    for name, interface in interfaces.items():
+        # A stand-in takes no engine. Each gets one of its own, since two may make the same call.
+        with mock.patch.object(function, "default_engine", cache(DryEngine)):
+            times[name] = _known_and_new(interface, repeats * _ROUNDS_PER_REPEAT)
+    return times

@@ -88,7 +88,8 @@ def test_the_report_needs_no_gpu(tmp_path):
     baseline = tmp_path / "baseline.cu"
     baseline.write_text("__global__ void fill(int* x) { *x = VALUE; }")
     saved, printed = command(tmp_path, "report", "--repeats", "1", "--baseline", str(baseline), "-D", "VALUE=3")
-    assert len(saved["seconds"]) == 11 and min(saved["seconds"].values()) > 0
+    assert len(saved["seconds"]) == 5 and min(saved["seconds"].values()) > 0
+    assert all(min(both) > 0 and name in printed for name, both in saved["host_seconds"].items())
     for counted in saved["counts"]:
         narrow, wide = counted["Scratch MiB, 128k / 1M table"].split(" / ")
         assert narrow == wide and counted["Reads of each byte"] >= 1 and counted["Kernel"] in printed

@@ -1,0 +1,217 @@
+"""A call of every interface, for any counts. The tensors are on the CPU, and nothing reads what they hold."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import xqajit
+import xqajit.integrations.torch
+from xqajit.integrations import flash_attn, flash_mla, flashinfer
+from xqajit.integrations.transformers.attention import Attention
+from xqajit.integrations.transformers.masks import Visible
+from xqajit.integrations.vllm.calls import RecipeEngine
+from xqajit.integrations.vllm.layer import LayerAttention, Step
+from xqajit.ops.rwkv_mix import call as rwkv_mix
+
+Call = Callable[[], object]
+_HEADS, _KV_HEADS, _SIZE, _PAGES = 32, 8, 128, 64
+_ROPE = xqajit.Rope(_SIZE)
+
+
+class Counts(NamedTuple):
+    tokens: int
+    requests: int  # of a ragged batch; where each has one token, there are `tokens` of them
+    most: int  # tokens of one request
+    columns: int  # of the page table
+
+
+def _call(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Call:
+    return partial(function, *arguments, **options)
+
+
+def _empty(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.empty(shape, dtype=dtype)
+
+
+_ints, _floats = partial(_empty, dtype=torch.int32), partial(_empty, dtype=torch.float32)
+
+
+def _qkv(tokens: int) -> tuple[Tensor, ...]:
+    """Slices of one projection, as a model makes them."""
+    return _empty(tokens, _HEADS + 2 * _KV_HEADS, _SIZE).split([_HEADS, _KV_HEADS, _KV_HEADS], dim=1)
+
+
+@cache
+def _caches() -> tuple[Tensor, ...]:
+    return _empty(_PAGES, 2, 16, _KV_HEADS, _SIZE).unbind(1)
+
+
+@cache
+def _latents() -> Tensor:
+    return _empty(_PAGES, 64, 576)
+
+
+@cache
+def _index_keys() -> Tensor:
+    return _empty(_PAGES, 64, _SIZE + 4, dtype=torch.uint8)
+
+
+def _ragged(counts: Counts) -> dict[str, Any]:
+    batch = {"seq_lens": _ints(counts.requests), "page_table": _ints(counts.requests, counts.columns)}
+    return batch | {"q_offsets": _ints(counts.requests + 1), "max_q_len": counts.most}
+
+
+def _decode(counts: Counts, function: Callable[..., Any] = xqajit.decode_attention, **options: Any) -> Call:
+    batch, table = counts.tokens, _ints(counts.tokens, counts.columns)
+    return _call(function, _qkv(batch)[0], *_caches(), _ints(batch), page_table=table, **options)
+
+
+def _mixed(counts: Counts, function: Callable[..., Any] = xqajit.decode_attention) -> Call:
+    return _call(function, _qkv(counts.tokens)[0], *_caches(), **_ragged(counts))
+
+
+def _growing_cache(counts: Counts) -> tuple[Tensor, ...]:
+    return _empty(2, _HEADS, 1, _SIZE), *_empty(2, 2, _KV_HEADS, counts.tokens, _SIZE)
+
+
+def _contiguous(counts: Counts) -> Call:
+    q, k, v = _growing_cache(counts)
+    return _call(xqajit.decode_attention, q[:, :, 0], k, v, None, kv_layout="HND")
+
+
+def _sdpa(counts: Counts) -> Call:
+    keys = _empty(2, 1, _KV_HEADS, counts.tokens, _SIZE)
+    return _call(xqajit.sdpa, _empty(1, _HEADS, counts.most, _SIZE), *keys, causal="bottom_right")
+
+
+def _append(counts: Counts, function: Callable[..., Any] = xqajit.append_kv) -> Call:
+    return _call(function, *_qkv(counts.tokens)[1:], *_caches(), _ints(counts.tokens))
+
+
+def _index_scores(counts: Counts) -> Call:
+    q, weights = _empty(counts.tokens, 64, _SIZE, dtype=torch.float8_e4m3fn), _floats(counts.tokens, 64)
+    return _call(xqajit.index_scores, q, weights, _index_keys(), **_ragged(counts))
+
+
+def _top_slots(counts: Counts) -> Call:
+    scores = _floats(counts.tokens, 64 * counts.columns)
+    return _call(xqajit.top_slots, scores, k=512, page_size=64, **_ragged(counts))
+
+
+def _recurrence(function: Callable[..., Any], counts: Counts, *bonus: Tensor) -> Call:
+    batch = {"offsets": _ints(counts.requests + 1), "state_slots": _ints(counts.requests)}
+    return _call(function, *_empty(4, counts.tokens, 8, 64), *bonus, _floats(16, 8, 64, 64), **batch)
+
+
+def _shift(counts: Counts) -> Call:
+    x, state = _empty(counts.tokens, 512), _empty(counts.requests, 512)
+    return _call(rwkv_mix.shift, x, state, [*_empty(2, 512)], offsets=_ints(counts.requests + 1))
+
+
+OPS: dict[str, Callable[[Counts], Call]] = {
+    "`decode_attention`": _decode,
+    "`decode_attention` with `out=`": lambda n: _decode(n, out=_empty(n.tokens, _HEADS, _SIZE)),
+    "`decode_attention`, mixed batch": _mixed,
+    "`decode_attention`, growing cache": _contiguous,
+    "`mla_decode`, mixed batch": lambda n: _call(
+        xqajit.mla_decode, _empty(n.tokens, 16, 576), _latents(), scale=0.1, **_ragged(n)
+    ),
+    "`sparse_attention`": lambda n: _call(
+        xqajit.sparse_attention, _qkv(n.tokens)[0], *_caches(), _ints(n.tokens, n.columns)
+    ),
+    "`sparse_mla`": lambda n: _call(
+        xqajit.sparse_mla, _empty(n.tokens, 16, 576), _latents(), _ints(n.tokens, n.columns), scale=0.1
+    ),
+    "`sdpa`": _sdpa,
+    "`merge_states`": lambda n: _call(
+        xqajit.merge_states, [*_empty(2, n.tokens, _HEADS, _SIZE)], [_floats(_HEADS, n.tokens).T for _ in range(2)]
+    ),
+    "`append_kv`": _append,
+    "`append_mla`": lambda n: _call(
+        xqajit.append_mla, *_empty(n.tokens, 576).split([512, 64], dim=1), _latents(), _ints(n.tokens)
+    ),
+    "`append_index`": lambda n: _call(xqajit.append_index, _empty(n.tokens, _SIZE), _index_keys(), _ints(n.tokens)),
+    "`index_scores`": _index_scores,
+    "`top_slots`": _top_slots,
+    "`apply_rope`": lambda n: _call(xqajit.apply_rope, q := _qkv(n.tokens)[0], _ints(n.tokens), _ROPE, out=q),
+    "`rope_qkv`": lambda n: _call(xqajit.rope_qkv, _empty(n.tokens, 48, _SIZE), _ints(n.tokens), _ROPE, 32, 8),
+    "`concat_mla_k`": lambda n: _call(
+        xqajit.concat_mla_k, _empty(n.tokens, 16, 192), _empty(n.tokens, 16, 128), _empty(n.tokens, 1, 64)
+    ),
+    "`wkv6`": lambda n: _recurrence(xqajit.wkv6, n, _empty(8, 64)),
+    "`gated_linear_attention`": partial(_recurrence, xqajit.gated_linear_attention),
+    "RWKV's token shift": _shift,
+    "RWKV's decay": lambda n: _call(rwkv_mix.decay, *_empty(4, n.tokens, 512), [None] * 3 + [_empty(512)], 64),
+    "RWKV's gate": lambda n: _call(rwkv_mix.gate, _empty(n.tokens, 512), "silu", _empty(n.tokens, 512)),
+}
+
+
+def _flash_varlen(counts: Counts) -> Call:
+    batch = _ragged(counts)
+    keys = {"seqused_k": batch["seq_lens"], "block_table": batch["page_table"]}
+    arrays = _qkv(counts.tokens)[0], *_caches(), batch["q_offsets"]
+    return _call(flash_attn.flash_attn_varlen_func, *arrays, max_seqlen_q=counts.most, causal=True, **keys)
+
+
+def _flash_kvcache(counts: Counts) -> Call:
+    keys: dict[str, Any] = {"cache_seqlens": _ints(counts.tokens), "block_table": _ints(counts.tokens, counts.columns)}
+    return _call(flash_attn.flash_attn_with_kvcache, _qkv(counts.tokens)[0][:, None], *_caches(), **keys)
+
+
+def _flashinfer(function: Callable[..., Any], counts: Counts) -> Call:
+    batch = _ints(counts.tokens, counts.columns), _ints(counts.tokens), 16 * counts.columns
+    return _call(function, _qkv(counts.tokens)[0], _caches(), _empty(0), *batch, kv_layout="NHD")
+
+
+def _flash_mla(counts: Counts) -> Call:
+    """With few requests, since it turns the log-sum-exp around, here on the CPU."""
+    batch = counts.requests
+    arrays = _empty(batch, 1, 16, 576), _latents()[:, :, None], _ints(batch, counts.tokens), _ints(batch)
+    return _call(flash_mla.flash_mla_with_kvcache, *arrays, 512, None)
+
+
+def _transformers(counts: Counts) -> Call:
+    visible = Visible(seq_lens=_ints(2), whole_cache=True)
+    return _call(Attention(None), torch.nn.Module(), *_growing_cache(counts), visible)
+
+
+ADAPTERS: dict[str, Callable[[Counts], Call]] = {
+    "torch op `decode_attention`, mixed batch": partial(_mixed, function=torch.ops.xqajit.decode_attention),
+    "torch op `append_kv`": partial(_append, function=torch.ops.xqajit.append_kv),
+    "`flash_attn_func`": lambda n: _call(flash_attn.flash_attn_func, *(x[None] for x in _qkv(n.tokens)), causal=True),
+    "`flash_attn_varlen_func`": _flash_varlen,
+    "`flash_attn_with_kvcache`": _flash_kvcache,
+    "`xqa_batch_decode_with_kv_cache`": partial(_flashinfer, flashinfer.xqa_batch_decode_with_kv_cache),
+    "`trtllm_batch_decode_with_kv_cache`": partial(_flashinfer, flashinfer.trtllm_batch_decode_with_kv_cache),
+    "`flash_mla_with_kvcache`": _flash_mla,
+    "transformers' decode": _transformers,
+}
+
+
+class VllmLayer:
+    """The cache update and the attention of a layer. The first run of a call also begins the step."""
+
+    def __init__(self, engine: RecipeEngine, kv_cache_dtype: str = "auto") -> None:
+        self._attention = LayerAttention(engine=engine, head_size=_SIZE, scale=0.1, kv_cache_dtype=kv_cache_dtype)
+        stored = torch.uint8 if kv_cache_dtype == "fp8" else torch.bfloat16
+        self._cache, self._layer = _empty(_PAGES, _KV_HEADS, 16, 2 * _SIZE, dtype=stored), torch.nn.Module()
+        for name in ("_k_scale", "_v_scale"):
+            self._layer.register_buffer(name, torch.tensor(1.0))
+
+    def decodes(self, counts: Counts) -> Call:
+        return self.mixed(counts._replace(requests=counts.tokens, most=1))
+
+    def mixed(self, counts: Counts) -> Call:
+        batch, slots = _ragged(counts), _empty(counts.tokens, dtype=torch.int64)
+        step = Step(batch["q_offsets"], counts.most, batch["seq_lens"], batch["page_table"], slots, causal=True)
+        (q, k, v), out = _qkv(counts.tokens), _empty(counts.tokens, _HEADS, _SIZE)
+        attention, layer, cache = self._attention, self._layer, self._cache
+
+        def run() -> None:
+            attention.do_kv_cache_update(layer, k, v, cache, slots)
+            attention.forward(layer, q, k, v, cache, step, out)
+
+        return run

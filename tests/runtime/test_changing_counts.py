@@ -1,0 +1,183 @@
+"""New counts get the launches and the errors that the op's body would give, cheaply and in bounded memory."""
+
+import gc
+import random
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numpy.lib.stride_tricks import as_strided
+
+import xqajit
+from benchmarks.report.host_time import DryEngine, DryRecipeEngine, changing_counts
+from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
+from xqajit.integrations.vllm.calls import RecipeEngine
+from xqajit.jit import function
+from xqajit.jit.dispatch import Dispatcher
+from xqajit.jit.tuned import TunedPlans
+from xqajit.runtime.launcher import NO_WORKSPACE
+
+
+class Recorder(Dispatcher):
+    """An engine and its launcher, which compiles nothing and notes all that a launch is told."""
+
+    sm_count = 132
+
+    def __init__(self, arch="sm_90a"):
+        super().__init__(lambda device: self, lambda spec, arch: spec, TunedPlans())
+        self.arch, self.noted, self.bodies_run = arch, [], 0
+
+    def _run_body(self, *arguments):
+        self.bodies_run += 1
+        return super()._run_body(*arguments)
+
+    def workspace(self, need, stream, kept):
+        self.noted.append(need.size)
+        return NO_WORKSPACE
+
+    def ready(self, step, addresses, stream):
+        views = [vars(view) for view in step.views]
+        self.noted.append((step.program, step.grid, step.pointer_slots, step.scalars, [*step.tensor_maps], views))
+        return lambda: None
+
+    def outcome(self, call):
+        self.noted = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(function, "default_engine", lambda: self)
+            try:
+                results = call()
+            except xqajit.Error as error:
+                return str(error)
+        results = results if isinstance(results, tuple) else [results]
+        return self.noted, [getattr(result, "shape", None) for result in results]
+
+
+class RecipeRecorder(Recorder):
+    dispatch = RecipeEngine.dispatch
+
+
+def edgy_counts(seed, steps):
+    draw = random.Random(seed)
+    for _ in range(steps):
+        tokens, requests, most, columns = (
+            draw.choice([0, 1, *[draw.randint(2, top)] * 6]) for top in (300, 80, 40, 99)
+        )
+        yield Counts(draw.choice([tokens, tokens, requests * most % 300]), requests, most, columns)
+
+
+def python_calls(call):
+    events = []
+    sys.setprofile(lambda _frame, event, _value: events.append(event))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") + events.count("c_call")
+
+
+@pytest.mark.parametrize(
+    "arch", ["sm_90a", *(pytest.param(arch, marks=pytest.mark.slow) for arch in ("sm_80", "sm_100"))]
+)
+@pytest.mark.parametrize("name", OPS)
+def test_a_formula_gives_the_launches_of_the_body(name, arch):
+    serving = Recorder(arch)
+    for counts in edgy_counts(name + arch, 40):
+        call = OPS[name](counts)
+        assert serving.outcome(call) == Recorder(arch).outcome(call), counts
+    assert serving.bodies_run < 36
+
+
+def test_a_vllm_layer_gets_the_launches_of_the_body():
+    serving = RecipeRecorder()
+    layer = VllmLayer(serving)
+    for counts in edgy_counts(0, 60):
+        fresh = RecipeRecorder()
+        assert serving.outcome(layer.mixed(counts)) == fresh.outcome(VllmLayer(fresh).mixed(counts)), counts
+
+
+@pytest.mark.parametrize("name", OPS | ADAPTERS)
+def test_no_interface_runs_the_body_for_each_count(name):
+    engine = Recorder()
+    for counts in changing_counts(30):
+        assert not isinstance(engine.outcome((OPS | ADAPTERS)[name](counts)), str)
+    assert engine.bodies_run <= 6
+
+
+def test_a_steps_first_layer_makes_few_more_calls_than_a_later_one():
+    layer = VllmLayer(RecipeRecorder())
+    extra = [python_calls(call) - python_calls(call) for call in map(layer.mixed, changing_counts(15))]
+    assert np.median(extra) < 150
+
+
+def test_every_option_of_attention_follows_the_counts():
+    def call(batch, count, length):
+        q, caches = np.empty((batch, count, 8, 64), "f2"), np.empty((batch, length, 2, 2, 64), "f2")
+        new, lse = np.empty((2, batch, count, 2, 64), "f2"), np.empty((8, batch, count), "f4").transpose(1, 2, 0)
+        options = {"k_new": new[0], "v_new": new[1], "rope": rope, "positions": np.empty((batch, count), "i8")}
+        options |= {"window": np.int64(length // 2), "lookahead": count, "lse": lse, "out": q}
+        options |= {"variant": biased, "variant_args": (np.empty((count, length), "f4"), batch)}
+        return lambda: xqajit.decode_attention(q, caches[:, :, 0], caches[:, :, 1], None, **options)
+
+    rope, biased = xqajit.Rope(64), xqajit.Variant(score=lambda s, b, h, q, k, bias, n: s + n * bias[q, k])
+    serving, draw = Recorder(), random.Random(0)
+    for _ in range(40):
+        step = call(draw.randint(2, 9), draw.randint(3, 8), draw.randint(10, 900))
+        assert serving.outcome(step) == Recorder().outcome(step) and serving.noted
+    assert serving.bodies_run < 15
+
+
+def test_an_overlap_is_refused_for_any_count():
+    memory, rope, engine, draw = np.zeros((60, 4, 16), "f4"), xqajit.Rope(16), Recorder(), random.Random(0)
+    for _ in range(300):
+        count, (x_row, out_row), out_head = draw.randint(2, 20), draw.choices(range(0, 40, 4), k=2), draw.randrange(3)
+        x, out = memory[x_row : x_row + count, :2], memory[out_row : out_row + count, out_head : out_head + 2]
+        in_place = (x_row, 0) == (out_row, out_head)
+        outcome = engine.outcome(lambda: xqajit.apply_rope(x, np.zeros(count, "i4"), rope, out=out))  # noqa: B023
+        assert ("out overlaps x" in outcome) == (np.shares_memory(x, out) and not in_place)
+    assert engine.bodies_run <= 3
+
+
+def test_rows_that_only_a_larger_count_makes_overlap_are_refused():
+    def outcome(tokens):
+        out = as_strided(memory, (tokens, 2, 16), (64, 8 * 64, 4))
+        return engine.outcome(lambda: xqajit.apply_rope(x[:tokens], np.zeros(tokens, "i4"), rope, out=out))
+
+    memory, x, rope, engine = np.zeros(999, "f4"), np.zeros((9, 2, 16), "f4"), xqajit.Rope(16), Recorder()
+    assert ["own rows overlap" in outcome(tokens) for tokens in (3, 4, 8, 9, 5)] == [False, False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("message", "tokens", "lengths", "most"),
+    [("seq_lens has shape", 50, 3, 9), ("max_q_len=-1", 50, 2, -1), ("tokens in a row", 2**28, 2, 9)],
+)
+def test_a_check_still_holds_after_a_formula_has_served(message, tokens, lengths, most):
+    def outcome(tokens, lengths, most):
+        q, cache = torch.empty(1, 8, 64).half().expand(tokens, 8, 64), torch.empty(2, 9, 2, 64).half()
+        batch = {"q_offsets": torch.empty(3).int(), "max_q_len": most}
+        return engine.outcome(lambda: xqajit.decode_attention(q, cache, cache, torch.empty(lengths).int(), **batch))
+
+    engine = Recorder()
+    assert not any(isinstance(outcome(30 + step, 2, 9 + step), str) for step in range(4)) and engine.bodies_run == 2
+    assert message in outcome(tokens, lengths, most)
+
+
+@pytest.mark.slow
+def test_memory_levels_off_over_20000_varied_steps(monkeypatch):
+    """Without launches, through a vLLM layer and through a stand-in. It counts Python's blocks of memory."""
+
+    def blocks_after(steps):
+        for _ in range(steps):
+            requests, prompt = draw.randint(1, 256), draw.choice([1, 4, draw.randint(1, 2048), draw.randint(1, 2048)])
+            tokens = requests * prompt if prompt <= 4 else requests - 1 + prompt
+            counts = Counts(tokens, requests, prompt, draw.randint(1, 512))
+            layer.mixed(counts)()
+            ADAPTERS["`flash_attn_varlen_func`"](counts)()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    engine, layer, draw = DryEngine(), VllmLayer(DryRecipeEngine()), random.Random(0)
+    monkeypatch.setattr(function, "default_engine", lambda: engine)
+    start, half, end = blocks_after(100), blocks_after(9900), blocks_after(10000)
+    assert end - half < 0.05 * (half - start)
+    assert len(list(engine._artifacts)) < 10
