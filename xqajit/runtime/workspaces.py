@@ -9,8 +9,10 @@ from xqajit.runtime import driver
 from xqajit.runtime.cupy_import import import_cupy, on_device
 from xqajit.runtime.launcher import ScratchNeed, Workspace
 from xqajit.runtime.record import COUNTER_BYTES
+from xqajit.runtime.streams import LEGACY_STREAM
 
 _QUEUES_PER_SLAB = 64
+_QUEUES_KEPT = 1024  # nothing says when a stream's last work has ended, so its counters are never taken back
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Workspaces:
         if queue not in self._counters:
             with self._lock:
                 if queue not in self._counters:
+                    if len(self._counters) >= _QUEUES_KEPT:
+                        return self._with_own_counters(need, stream)
                     self._counters[queue] = self._zeroed_counters()
         if not kept:
             return _allocate(need, stream, self._counters[queue])
@@ -56,6 +60,14 @@ class Workspaces:
             if need.size not in capture.workspaces:
                 capture.workspaces[need.size] = _allocate(need, stream, capture.counters)
             return capture.workspaces[need.size]
+
+    def _with_own_counters(self, need: ScratchNeed, stream: int) -> Workspace:
+        """They come from the allocator, as scratch does, and cost a memset."""
+        counters = need.library.allocator((COUNTER_BYTES,), "uint8", self._ordinal)(stream)
+        scratch, address = need.allocate(stream), need.library.address(counters)
+        with on_device(self._ordinal):
+            import_cupy().cuda.runtime.memsetAsync(address, 0, COUNTER_BYTES, stream or LEGACY_STREAM)
+        return Workspace(need.library.address(scratch), address, (scratch, counters))
 
     def _recycle(self) -> None:
         for key in [key for key, capture in self._captures.items() if capture.watch.ended()]:

@@ -12,7 +12,9 @@ from tests.gpu.arrays import upload
 from tests.runtime import probe
 from tests.runtime.double.gpu import GLOBAL
 from tests.runtime.probe import bound, rows, scaled
+from xqajit.runtime import workspaces
 from xqajit.runtime.gpu import gpu_launcher
+from xqajit.runtime.record import COUNTER_BYTES
 
 
 def addresses(gpu, field):
@@ -32,6 +34,18 @@ def test_each_stream_has_its_own_counters(gpu):
         scaled(x, stream=stream)
     null, one, two, one_again, legacy = addresses(gpu, "arrived")
     assert len({null, one, two}) == 3 and (one_again, legacy) == (one, null)
+
+
+def test_counters_are_kept_for_a_bounded_number_of_streams(gpu, monkeypatch):
+    x, kept = upload(rows()), gpu_launcher(0)._workspaces._counters
+    monkeypatch.setattr(workspaces, "_QUEUES_KEPT", limit := len(kept) + 1)
+    for stream in [cupy.cuda.Stream() for _ in range(4)]:
+        with stream:
+            used = [upload(np.full(size, 0xFF, np.uint8)) for size in (COUNTER_BYTES, 64, 64)]
+            del used  # so that the pool's next blocks are not zero
+            launch = bound(x)
+            assert all(np.array_equal(out.get(), 2 * rows()) for out in (scaled(x), launch(), launch()))
+    assert len(kept) <= limit
 
 
 def test_the_per_thread_stream_has_counters_for_each_thread_even_one_that_has_ended(gpu):
