@@ -118,6 +118,8 @@ def _bare_operand(text: str) -> Operand:
         return Operand(0, Kind.NAMED, int(found[1]), part=bool(found[2]) + 2 * bool(found[3]))
     if found := re.fullmatch(r"(?:c\[0x(\d)\]|desc\[UR\d+\])?\[([^]]*)\]", text):
         return _address(found[2], Operand(0, Kind.CONSTANT if found[1] else Kind.ADDRESS, part=int(found[1] or 0)))
+    if re.fullmatch(r"desc\[UR\d+\]", text):  # a TMA copy's hint for L2's eviction, which the model's L2 does not take
+        return Operand(0, Kind.NAMED)
     if text in _SPECIAL_REGISTERS:
         return Operand(0, Kind.NAMED, _SPECIAL_REGISTERS.index(text))
     if found := re.fullmatch(r"(?:S?B|gsb)(\d+)|U?PR", text):

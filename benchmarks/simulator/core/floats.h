@@ -36,11 +36,12 @@ inline void multiply_add_floats(Issue& x) {
   write_rounded(x, [&](int l) { return std::fma(a[l], b[l], c[l]); });
 }
 
-inline void compare_floats(Issue& x) {
-  const Floats a = x.real(2), b = x.real(3);
+template <class Reals> INLINE void compare_reals(Issue& x, const Reals& a, const Reals& b) {
   write_comparison(x, lanes_where([&](int l) { return a[l] < b[l]; }), lanes_where([&](int l) { return a[l] == b[l]; }),
                    lanes_where([&](int l) { return (a[l] != a[l]) | (b[l] != b[l]); }));
 }
+
+inline void compare_floats(Issue& x) { compare_reals(x, x.real(2), x.real(3)); }
 
 inline void select_float(Issue& x) {
   const Floats a = x.real(1), b = x.real(2);
@@ -122,8 +123,6 @@ inline void integer_to_float(Issue& x) {
   if (x.has(_BF16_) || x.has(_F16_)) x.write(0, narrow_to_half(lanewise(value), x.has(_BF16_)));
   else write_rounded(x, value);
 }
-
-inline void narrow_float(Issue& x) { x.write(0, narrow_to_half(x.real(1), x.has(_BF16_))); }
 
 inline void convert_pair(Issue& x) {
   if (x.has(_UNPACK_B_)) {

@@ -39,7 +39,7 @@ struct Listed {
   M(F16) M(F32) M(FLOOR) M(FTZ) M(HI) M(IDX) M(INC) M(IVALL) M(LG2) M(LTC128B) M(MAX) M(MIN) M(MT88) M(NAN) M(OR)     \
   M(POPC) M(R) M(RCP) M(RED) M(RELU) M(RM) M(RP) M(RSQ) M(RZ) M(S8) M(S16) M(S32) M(S64) M(SAT) M(SH) M(SIN)          \
   M(SQRT) M(STRONG) M(SUM) M(SX32) M(TANH) M(TRUNC) M(TRYWAIT) M(U) M(U8) M(U16) M(U32) M(U64) M(UNPACK_B) M(UP)      \
-  M(W) M(WIDE) M(X) M(XOR)
+  M(W) M(WIDE) M(X) M(XOR) M(F64)
 #define AS_ENUMERATOR(name) _##name##_,
 #define AS_TEXT(name) #name,
 enum Modifier { MODIFIERS(AS_ENUMERATOR) MODIFIER_COUNT };

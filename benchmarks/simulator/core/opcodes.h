@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "control.h"
-#include "floats.h"
+#include "doubles.h"
 #include "tensor_cores.h"
 
 enum Trait { LEAVES_SM = 1, COPIES_ASYNC = 2 };
@@ -19,6 +19,7 @@ struct Opcode {
 };
 
 const std::string ROUNDING = "FTZ|RZ|RM|RP|SAT", COMPARISON = "(LT|EQ|LE|GT|NE|GE)|AND|OR|XOR";
+const std::string REAL_COMPARISON = COMPARISON + "|(LT|EQ|LE|GT|NE|GE)U|NUM|NAN";
 const std::string WIDTH = "[US](8|16)|64|128", INTEGER = "[US](8|16|32|64)", WHOLE = "FTZ|CEIL|FLOOR|TRUNC";
 const std::string GLOBAL = "E|STRONG|GPU|SM|SYS|CONSTANT|E[FLN]|NA|LTC(64|128|256)B";
 const std::string ATOMIC = "ADD|INC|MIN|MAX|AND|OR|XOR|EXCH|S32|32";
@@ -50,7 +51,10 @@ const Opcode OPCODES[] = {
     {"FADD", "", add_floats, FMA, ROUNDING},
     {"FMUL", "", multiply_floats, FMA, ROUNDING},
     {"FFMA", "", multiply_add_floats, FMA, ROUNDING},
-    {"FSETP", "", compare_floats, ALU, COMPARISON + "|(LT|EQ|LE|GT|NE|GE)U|NUM|NAN|FTZ"},
+    {"FSETP", "", compare_floats, ALU, REAL_COMPARISON + "|FTZ"},
+    {"DADD", "", add_doubles, FMA, ""},
+    {"DMUL", "", multiply_doubles, FMA, ""},
+    {"DSETP", "", compare_doubles, FMA, REAL_COMPARISON},
     {"FSEL", "", select_float, ALU, "FTZ"},
     {"FMNMX", "", extreme_of_floats, ALU, "FTZ|NAN"},
     {"FCHK", "", check_division, SPECIAL_FUNCTIONS, ""},
@@ -59,7 +63,7 @@ const Opcode OPCODES[] = {
     {"F2I", "", float_to_integer, SPECIAL_FUNCTIONS, WHOLE + "|NTZ|" + INTEGER},
     {"I2F", "", integer_to_float, SPECIAL_FUNCTIONS, "RZ|RM|RP|B?F16|" + INTEGER},
     {"I2FP", "", integer_to_float, ALU, "RZ|F32|[US]32"},
-    {"F2F", "", narrow_float, SPECIAL_FUNCTIONS, "B?F16|F32"},
+    {"F2F", "", narrow_float, SPECIAL_FUNCTIONS, "B?F16|F32|F64"},
     {"F2FP", "", convert_pair, ALU, "B?F16|F32|E4M3|E5M2|SATFINITE|PACK_AB|PACK_AB_MERGE_C|UNPACK_B|RZ"},
     {"HADD2", "", add_halves, FMA, "BF16_V2|F32"},
     {"HMUL2", "", multiply_halves, FMA, "BF16_V2"},
@@ -157,7 +161,7 @@ inline int issue_interval(const Hardware& hardware, const Instruction& instructi
 
 // Forms that consist of known modifiers, and that the functions would take for others.
 const std::regex LACKING_FORMS(
-    "HG?MMA\\.\\w+(?!\\.F32)(\\..*)?|FLO(?!\\.U32).*|UBLKCP\\.G.*|F2F\\.F32.*|"
+    "HG?MMA\\.\\w+(?!\\.F32)(\\..*)?|FLO(?!\\.U32).*|UBLKCP\\.G.*|F2F\\.(?!B?F16\\.F32$|F32\\.F64$).*|"
     "F2FP\\.F16\\..*\\.RZ|F2FP\\.SATFINITE\\.(B?F16.*|E\\dM\\d\\.F16.*)");
 
 // All but the operands and the control codes.
