@@ -1,5 +1,6 @@
 """Python's time up to the launch, for every interface: with counts that it has seen, and with new ones."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ from xqajit.runtime.launcher import Launcher
 from xqajit.runtime.record import Program
 from xqajit.runtime.workspaces import Workspaces
 
-_CALLS, _ROUNDS_PER_REPEAT = 10, 15
+_CALLS, _ROUNDS_PER_TURN = 10, 15
 _FEWEST_TOKENS = 256
 
 
@@ -66,12 +67,17 @@ def _seconds(calls: Sequence[Call]) -> float:
     return (time.thread_time() - started) / len(calls)
 
 
-def _known_and_new(interface: Callable[[Counts], Call], rounds: int) -> tuple[float, float]:
-    steps, known, new = changing_counts(rounds * _CALLS), [], []
-    while calls := [interface(counts) for counts in islice(steps, _CALLS)]:
-        new.append(_seconds(calls))
-        known.append(min(_seconds(calls) for _ in range(2)))
-    return min(known), min(new)
+def _turns(interface: Callable[[Counts], Call], repeats: int) -> Iterator[tuple[float, float]]:
+    """The best times so far, with known counts and with new ones, after each turn of rounds."""
+    steps, known, new = changing_counts(repeats * _ROUNDS_PER_TURN * _CALLS), math.inf, math.inf
+    engine = cache(DryEngine)  # of its own, since two interfaces may make the same call
+    for _ in range(repeats):
+        with mock.patch.object(function, "default_engine", engine):  # most stand-ins take no engine
+            for _ in range(_ROUNDS_PER_TURN):
+                calls = [interface(counts) for counts in islice(steps, _CALLS)]
+                new = min(new, _seconds(calls))
+                known = min(known, _seconds(calls), _seconds(calls))
+        yield known, new
 
 
 def _binding(kernel: Any) -> Callable[[Counts], Call]:
@@ -92,9 +98,6 @@ def measure(repeats: int) -> dict[str, tuple[float, float]]:
     interfaces["vLLM layer, decodes"] = VllmLayer(DryRecipeEngine()).decodes
     interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryRecipeEngine(), "fp8").decodes
     interfaces["vLLM layer, mixed batch"] = VllmLayer(DryRecipeEngine()).mixed
-    times = {}
-    for name, interface in interfaces.items():
-        # A stand-in takes no engine. Each gets one of its own, since two may make the same call.
-        with mock.patch.object(function, "default_engine", cache(DryEngine)):
-            times[name] = _known_and_new(interface, repeats * _ROUNDS_PER_REPEAT)
-    return times
+    # In turns, so that a busy moment does not fall on one of them.
+    *_, best = zip(*(_turns(interface, repeats) for interface in interfaces.values()), strict=True)
+    return dict(zip(interfaces, best, strict=True))
