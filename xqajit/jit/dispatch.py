@@ -24,7 +24,7 @@ from xqajit.runtime.recipe import Launch, Recipe
 from xqajit.runtime.record import Program
 
 Prepare = Callable[..., Any]
-RECIPES_KEPT, FORMS_KEPT = 4096, 512
+_RECIPES_KEPT, FORMS_KEPT = 4096, 512
 
 
 class Dispatcher:
@@ -38,7 +38,7 @@ class Dispatcher:
     ) -> None:
         self._launcher, self._program, self._plans, self._pinned = launcher, program, plans, pinned
         self._finish = Recipe.bind if bind else Recipe.run
-        self._recipes = Recent[Hashable, Recipe](RECIPES_KEPT)
+        self._recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
         self._formulas = Recent[Hashable, Formulas](FORMS_KEPT)
 
     def dispatch(self, prepare: Prepare, arguments: dict[str, Any], stream: Any) -> Any:

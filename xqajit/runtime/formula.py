@@ -6,6 +6,7 @@ Only integers and names of our own reach its source. Every other value is handed
 import dataclasses
 import struct
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from xqajit.runtime.counts import Count, Trace
@@ -50,8 +51,7 @@ def derive(
         tuple(Count(trace, size, f"s{row}[{at}]") if (row, at) in varying else size for at, size in enumerate(numbers))
         for row, numbers in enumerate(sizes)
     )
-    result, writer = body(traced), _Writer()
-    writer.lines.append("".join(f"s{row}, " for row in range(len(sizes))) + "= sizes")
+    result, writer = body(traced), _Writer(len(sizes))
     for count, truth in trace.conditions.values():
         writer.lines.append(f"if {'not ' * truth}({writer.expression(count)}): return None")
     # These come last since they seldom differ, and a formula that does not fit should say so early.
@@ -60,15 +60,14 @@ def derive(
         changes = [f"len(s{row}) != {len(numbers)}", *(f"s{row}[{at}] != {size:d}" for at, size in fixed.items())]
         changed = f"s{row} != {writer.source(numbers)}" if len(fixed) == len(numbers) else " or ".join(changes)
         writer.lines.append(f"if {changed}: return None")
-    writer.lines.append(f"return {writer.source(result)}")
-    return writer.function()
+    return writer.function(result)
 
 
 class _Writer:
-    def __init__(self) -> None:
-        self.lines: list[str] = []
+    def __init__(self, rows: int) -> None:
+        self._rows, self.lines = rows, ["".join(f"s{row}, " for row in range(rows)) + "= sizes"]
         self._variables: dict[int, str] = {}  # by the identity of their counts
-        self._objects: dict[str, Any] = {"misfits": _MISFITS}
+        self._objects: dict[str, Any] = {"misfits": _MISFITS, "partial": partial}
 
     def expression(self, count: Count) -> str:
         return self._variables.get(id(count)) or count.expression.format(*map(self.source, count.operands))
@@ -83,14 +82,15 @@ class _Writer:
             self._objects[name := f"o{len(self._objects)}"] = value
             return name
         if isinstance(value, Lazy):
-            return f"lambda: {self.source(value.value)}"
+            return f"partial({self.source(_Writer(self._rows).function(value.value))}, sizes)"
         if isinstance(value, _Deferred):
             return f"{self.source(value.function)}({self._listed(value.arguments)})"
         if type(value) in (tuple, list):
             return f"({self._listed(value)})"
         return f"{self.source(type(value))}({self._listed(_parts(value))})"
 
-    def function(self) -> Callable[[Sizes], Any]:
+    def function(self, result: Any) -> Callable[[Sizes], Any]:
+        self.lines.append(f"return {self.source(result)}")
         body = "".join(f"  {line}\n" for line in self.lines)
         source = f"def formula(sizes):\n try:\n{body} except misfits:\n  return None\n"
         exec(compile(source, "<xqajit formula>", "exec"), self._objects)

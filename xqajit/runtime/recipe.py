@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from xqajit.errors import InputError
@@ -16,6 +17,7 @@ from xqajit.runtime.streams import stream_handle
 from xqajit.runtime.view import View
 
 _QUEUES_KEPT = 16
+_scratch_need = lru_cache(256)(ScratchNeed)  # its size follows the grid, which most counts fill alike
 Ready = tuple[list[Callable[[], None]], Workspace]  # launches, which hold good while the workspace is kept
 
 
@@ -46,7 +48,7 @@ class Recipe:
         allocators = [deferred(library.allocator, view.shape, view.dtype, device) for view in allocated]
         used = [view for step in steps for view in step.views if view.slot in (SCRATCH, COUNTERS)]
         scratch_bytes = maximum(0, *(view.size for view in used if view.slot == SCRATCH))
-        need = deferred(ScratchNeed, library, device, scratch_bytes) if used else None
+        need = deferred(_scratch_need, library, device, scratch_bytes) if used else None
         slots: Any = (
             tuple(view.slot for view in returned) if isinstance(returned, tuple) else returned and returned.slot
         )

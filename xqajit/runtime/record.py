@@ -59,7 +59,7 @@ class Step:
         return self.list_views()
 
     def params(self, addresses: Sequence[int]) -> bytes:
-        return self.pointer_block.pack(*map(addresses.__getitem__, self.pointer_slots)) + self.scalars
+        return self.pointer_block.pack(*[addresses[slot] for slot in self.pointer_slots]) + self.scalars
 
     def placed_maps(self, addresses: Sequence[int]) -> list[TensorMap]:
         return [replace(tensor_map, address=addresses[slot]) for slot, tensor_map in self.tensor_maps]

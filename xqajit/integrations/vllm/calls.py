@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xqajit.jit.dispatch import FORMS_KEPT, RECIPES_KEPT, Prepare
+from xqajit.jit.dispatch import FORMS_KEPT, Prepare
 from xqajit.jit.engine import Engine
 from xqajit.jit.formulas import Formulas
 from xqajit.jit.recent import Recent
@@ -16,6 +16,7 @@ from xqajit.runtime.recipe import Recipe
 
 Arguments = dict[str, Any]
 _address = Tensor.data_ptr
+_STEPS_KEPT = 1024  # for every size of a batch of decodes; more would only lengthen the garbage collector's pauses
 
 
 class RecipeEngine(Engine):
@@ -39,7 +40,7 @@ class StepArguments:
         self.values, self.kind = values, _interned(self.form, self.sizes)
 
 
-@lru_cache(maxsize=RECIPES_KEPT)
+@lru_cache(maxsize=_STEPS_KEPT)
 def _interned(*signature: Hashable) -> object:
     """Equal signatures give one object, which costs nothing to hash."""
     return object()
@@ -47,7 +48,7 @@ def _interned(*signature: Hashable) -> object:
 
 @lru_cache(maxsize=64)
 def _shared_by_layers(*alike_in: Hashable) -> tuple[Recent[Hashable, Recipe], Recent[Hashable, Formulas]]:
-    return Recent(RECIPES_KEPT), Recent(FORMS_KEPT)
+    return Recent(_STEPS_KEPT), Recent(FORMS_KEPT)
 
 
 NO_STEP = StepArguments()
@@ -67,29 +68,27 @@ class LayerCall:
         """`changing` starts with the function's first parameter, and `own` with the cache, if there is one."""
         places = [own[0].shape, *map(_address, own)] if own else []
         if places != self._places:
-            form, self._sizes, _, self._addresses = split(self._describe(*own))
-            self._recipes, self._formulas = _shared_by_layers(self._engine, self._function, form, self._sizes)
+            own_form, self._sizes, _, self._addresses = split(self._describe(*own))
+            self._recipes, self._formulas = _shared_by_layers(self._engine, self._function, own_form, self._sizes)
             self._places = places
         arrays: list[Any] = [*changing.values()]
-        addresses, layouts = [], [step.kind, *changing]
+        form: list[Hashable] = [*changing]
+        sizes: list[tuple[int, ...]] = []
+        addresses = []
         for tensor in arrays:  # what `split` reads of any array, less what a layer's activations never change
             addresses.append(address := tensor.data_ptr())
-            layouts += tensor.shape, tensor.stride(), tensor.dtype, address & 15
-        recipe = self._recipes.get(key := tuple(layouts)) or self._recipes.add(
-            key, self._new_recipe(changing, own, step)
-        )
+            form += tensor.dtype, address & 15
+            sizes += tensor.shape, tensor.stride()
+        recipe = self._recipes.get(key := (step.kind, *form, *sizes))
+        if recipe is None:  # a step's first layer, which a formula spares describing its own tensors again
+            formulas = self._formulas.get(whole_form := (step.form, *form))
+            recipe = formulas.recipe((*sizes, *self._sizes, *step.sizes)) if formulas else None
+            if recipe is None:
+                recipe, current = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
+                if current is not formulas:
+                    self._formulas.add(whole_form, current)
+            self._recipes.add(key, recipe)
         addresses += self._addresses
         addresses += step.addresses
         arrays += [None] * (len(addresses) - len(arrays))  # a recipe only needs those that it returns
         return recipe.run(arrays, addresses, None)
-
-    def _new_recipe(self, changing: dict[str, Tensor], own: Sequence[Tensor], step: StepArguments) -> Recipe:
-        """For a step's first layer. A formula spares it describing its own tensors again."""
-        form, sizes, _, _ = split(changing)
-        formulas = self._formulas.get((form, step.form))
-        if formulas and (recipe := formulas.recipe(sizes + self._sizes + step.sizes)):
-            return recipe
-        recipe, current = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
-        if current is not formulas:
-            self._formulas.add((form, step.form), current)
-        return recipe
