@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -14,8 +14,10 @@ import xqajit
 from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, VllmLayer
 from xqajit.integrations.vllm.calls import RecipeEngine
 from xqajit.jit import function
+from xqajit.jit.dispatch import Kernel
 from xqajit.runtime.gpu import GpuLauncher
 from xqajit.runtime.launcher import Launcher
+from xqajit.runtime.recipe import Launch
 from xqajit.runtime.record import Program
 from xqajit.runtime.workspaces import Workspaces
 
@@ -76,25 +78,21 @@ def _turns(interface: Callable[[Counts], Call], repeats: int) -> Iterator[tuple[
             for _ in range(_ROUNDS_PER_TURN):
                 calls = [interface(counts) for counts in islice(steps, _CALLS)]
                 new = min(new, _seconds(calls))
+                calls = [result if isinstance(result := call(), Launch) else call for call in calls]
                 known = min(known, _seconds(calls), _seconds(calls))
         yield known, new
 
 
-def _binding(kernel: Any) -> Callable[[Counts], Call]:
-    """The first run of a call binds it."""
-
-    def interface(counts: Counts) -> Call:
-        unbound: Any = OPS["`decode_attention`"](counts)
-        bound = cache(lambda: kernel.bind(*unbound.args, **unbound.keywords))
-        return lambda: bound()()
-
-    return interface
+def _binding(kernel: Kernel, counts: Counts) -> Call:
+    unbound: Any = OPS["`decode_attention`"](counts)
+    return partial(kernel.bind, *unbound.args, **unbound.keywords)
 
 
 def measure(repeats: int) -> dict[str, tuple[float, float]]:
     """The seconds of a call with known counts, and with new ones."""
-    engine = DryEngine()
-    interfaces = {"Bound launch": _binding(engine.kernel(xqajit.DecodeSpec(128, 32, 8))), **OPS, **ADAPTERS}
+    binding = partial(_binding, DryEngine().kernel(xqajit.DecodeSpec(128, 32, 8)))
+    interfaces: dict[str, Callable[[Counts], Call]] = {"Bound launch, and `bind` for new counts": binding}
+    interfaces |= OPS | ADAPTERS
     interfaces["vLLM layer, decodes"] = VllmLayer(DryRecipeEngine()).decodes
     interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryRecipeEngine(), "fp8").decodes
     interfaces["vLLM layer, mixed batch"] = VllmLayer(DryRecipeEngine()).mixed
