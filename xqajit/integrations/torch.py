@@ -10,7 +10,7 @@ An op takes the arguments of the function that it is named after, as far as an o
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,24 +79,14 @@ def _define(
         return None if returns == "()" else result
 
     def trace(*values: Any) -> Any:
-        if written:
-            _keep_offsets_of_written_views()
-        return fake(named(values))
+        from xqajit.integrations import torch_views  # slow to import, and only needed under torch.compile
+
+        arguments = named(values)
+        torch_views.note_traced_op([arguments[name] for name in written if arguments[name] is not None])
+        return fake(arguments)
 
     op = torch.library.custom_op(f"xqajit::{name}", launch, mutates_args=written, schema=schema)
     op.register_fake(trace)
-
-
-@cache
-def _keep_offsets_of_written_views() -> None:
-    """Inductor has no rule for an offset that depends on a dynamic size, and would write `caches[1]` at `caches[0]`."""
-    from torch._inductor.lowering import register_lowering  # slow to import, and only needed under torch.compile
-    from torch._inductor.virtualized import V
-
-    @register_lowering(torch.ops.aten.sym_storage_offset.default, type_promotion_kind=None)
-    def traced_offset(_view: Any) -> Any:
-        offset = V.graph.current_node.meta["val"]
-        return offset.node.expr if isinstance(offset, torch.SymInt) else offset
 
 
 def _define_attention(
