@@ -129,6 +129,10 @@ template <bool WIDE> INLINE void recur(const Params& p, const Rows& rows, int he
   for (int left = count; left > 0; left -= CHUNK, y += CHUNK * p.y_strides[1]) {
     Quad my_r, my_k, my_v, my_w;
     r.unpack(my_r.at), k.unpack(my_k.at), v.unpack(my_v.at), w.unpack(my_w.at, p.w_is_float);
+    // A negative decay, such as its logarithm, is bad data. The receptance carries that to this token's own output.
+    #pragma unroll
+    for (int i = 0; i < 4; ++i)
+      if (!(my_w.at[i] >= 0)) my_r.at[i] = my_w.at[i] = NOT_A_NUMBER;
     shared.r[lane][quad] = my_r, shared.k[lane][quad] = my_k, shared.v[lane][quad] = my_v, shared.w[lane][quad] = my_w;
     {% if wkv6 %}
     float my_u[4], bonus = 0;

@@ -232,3 +232,29 @@ def test_the_torch_op(emulated):
     got = torch.ops.xqajit.sdpa(q, k, v, variant=handle(variant), variant_args=[bias], engine=handle(engine))
     wanted = (q.double() @ k.double().mT / 4 + bias).softmax(-1) @ v.double()
     assert relative_error(got.numpy(), wanted.numpy()) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("functions", "way_out"),
+    [
+        ({"mask": lambda b, h, q, k: np.where(k <= q, 0, -np.inf)}, "score function"),
+        ({"mask": lambda b, h, q, k, seen: 1e9 * (seen[b, k] - 1)}, "score function"),
+        ({"score": lambda score, b, h, q, k: k <= q}, "mask function"),
+    ],
+)
+def test_a_mask_and_a_score_are_not_taken_for_each_other(functions, way_out):
+    with pytest.raises(xqajit.SpecError, match=way_out):
+        Variant(**functions)
+
+
+@pytest.mark.parametrize(
+    ("variant", "dtype", "way_out"),
+    [
+        (Variant(mask=lambda b, h, q, k, table: table[b, k]), np.float16, "score function"),
+        (Variant(score=lambda score, b, h, q, k, table: table[b, k]), bool, "mask function"),
+    ],
+)
+def test_nor_are_they_where_an_argument_decides_the_type(emulated, variant, dtype, way_out):
+    arguments = sample(small(), [20]).arguments | {"variant": variant, "variant_args": (np.zeros((1, 20), dtype),)}
+    with pytest.raises(xqajit.InputError, match=way_out):
+        xqajit.decode_attention(**arguments, engine=emulated())

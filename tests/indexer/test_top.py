@@ -12,7 +12,9 @@ from xqajit.ops.indexer.reference import BAD_SLOT
 SPLIT = HELD_SCORES + 300
 PATTERNS = {
     "rising": lambda rng, count: np.arange(count),
-    "equal": lambda rng, count: np.full(count, -np.inf),
+    "equal": lambda rng, count: np.full(count, np.finfo(np.float32).min),
+    "all hidden": lambda rng, count: np.full(count, -np.inf),
+    "fewer than k in sight": lambda rng, count: np.where(rng.random(count) < 0.03, rng.random(count), -np.inf),
     "zeros of both signs": lambda rng, count: rng.choice([0.0, -0.0, -1.0], count),
     "last bits": lambda rng, count: (rng.integers(9, size=count) + 0xBF800000).astype(np.uint32).view(np.float32),
     "extremes": lambda rng, count: rng.choice([np.inf, -np.inf, 1e-45, -1e-45, 0], count, p=[0.01, 0.9, *[0.03] * 3]),
@@ -50,6 +52,20 @@ def test_ties_and_special_values(engine, name):
 @pytest.mark.parametrize("name", PATTERNS)
 def test_ties_and_special_values_across_cuts_and_pieces(emulated, name):
     check(patterned(name, 3 * SPLIT, 2048), emulated(sm_count=1), xqajit.top_slots)
+
+
+def test_hidden_positions_are_not_chosen_by_any_piece_of_a_long_row(emulated):
+    case = top_case("hidden", [3 * SPLIT], 1, 4, page_size=64)
+    scores, table = case.arguments["scores"], case.arguments["page_table"]
+    scores[:], scores[0, [20, 2 * SPLIT]] = -np.inf, -1e30
+    chosen = [table[0, position // 64] * 64 + position % 64 for position in (20, 2 * SPLIT)]
+    assert check(case, emulated(sm_count=4), xqajit.top_slots).tolist() == [[*chosen, -1, -1]]
+
+
+def test_more_nans_than_a_block_holds(engine):
+    case = top_case("all NaN", [SPLIT], 1, 5)
+    case.arguments["scores"][:] = np.nan
+    assert (check(case, engine, xqajit.top_slots) == BAD_SLOT).all()
 
 
 @pytest.mark.parametrize("count", [99, 100, 101])

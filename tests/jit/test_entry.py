@@ -1,3 +1,7 @@
+import json
+import struct
+import zlib
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,3 +31,35 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
 def test_a_whole_entry_under_another_name_is_refused():
     with pytest.raises(DamagedEntry, match="another kernel"):
         Entry.decode(ENTRY.encode(), "cd" * 32)
+
+
+HEADER = {
+    "key": KEY,
+    "kernel": "toy",
+    "arch": "sm_80",
+    "compiler": "13.0.1",
+    "compile_seconds": 0,
+    "resources": [1] * 3,
+}
+
+
+def with_header(text):
+    body = struct.pack("<III", len(text), 0, 0) + text.encode()
+    return struct.pack("<6sHI", b"xqajit", 1, zlib.crc32(body)) + body
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "[" * 100_000,
+        '{"a":' * 100_000,
+        "[]",
+        "9" * 10_000,
+        *(json.dumps(HEADER | {name: [["0"]] * 3}) for name in HEADER),
+    ],
+    ids=range(4 + len(HEADER)),
+)
+def test_a_header_with_a_right_checksum_may_still_hold_anything(header):
+    assert Entry.decode(with_header(json.dumps(HEADER)), KEY).kernel == "toy"
+    with pytest.raises(DamagedEntry, match="header"):
+        Entry.decode(with_header(header), KEY)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import huggingface_hub
 import pytest
@@ -141,7 +142,8 @@ def test_a_multimodal_model_is_its_decoder(wrapper, family):
     decoder = {key: value for key, value in config_of(family).items() if key != "model_type"}
     by_transformers = tiny_config(wrapper, text_config=dict(decoder)).text_config
     model = xqajit.read_model({"model_type": wrapper, "text_config": decoder, "torch_dtype": "float16"})
-    assert (model.layers, model.dtype) == (xqajit.read_model(by_transformers).layers, "float16")
+    layers = tuple(replace(layer, image_spans=False) for layer in model.layers)
+    assert (layers, model.dtype) == (xqajit.read_model(by_transformers).layers, "float16")
 
 
 def test_other_names_for_a_family():
@@ -208,3 +210,19 @@ def test_only_a_model_with_images_warms_vllms_kernels_for_them():
     plain, seeing = (xqajit.read_model(config) for config in (text, {"model_type": "gemma3", "text_config": text}))
     added = set(vllm_specs(seeing)) - set(vllm_specs(plain))
     assert added and all(spec.variant for spec in added)
+
+
+@pytest.mark.parametrize("family", ["gemma4_text", "gemma4_unified_text"])
+@pytest.mark.parametrize("bidirectional", ["vision", None])
+def test_gemma_4_has_image_spans_in_its_sliding_layers_alone(family, bidirectional):
+    model = xqajit.read_model(
+        {"model_type": family, "num_hidden_layers": 6, "use_bidirectional_attention": bidirectional}
+    )
+    assert [layer.image_spans for layer in model.layers] == [bool(bidirectional)] * 5 + [False]
+    assert model.image_spans == bool(bidirectional)
+
+
+def test_gemma_3_has_image_spans_in_every_layer():
+    model = xqajit.read_model({"model_type": "gemma3", "text_config": {"num_hidden_layers": 6}})
+    assert {layer.window for layer in model.layers} > {None}
+    assert model.image_spans and all(layer.image_spans for layer in model.layers)

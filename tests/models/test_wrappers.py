@@ -1,6 +1,7 @@
 """Multimodal models, and the refusals of what is not known."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -106,7 +107,9 @@ def test_every_wrapper_of_a_known_decoder_is_read_unless_it_changes_attention():
         if spec.model_type.startswith(("glm4v", "qwen3_omni", "cohere_compass")):  # their defaults are no model's
             text = SIZES | {"partial_rotary_factor": 0.5} if "glm" in name else SIZES | {"rope_theta": 1e4}
         model = xqajit.read_model({"model_type": name, "text_config": text})
-        assert model.layers == layers_of(**text | {"model_type": spec.model_type}), name
+        spans = {"image_spans": True} if name in WITH_IMAGE_SPANS else {}
+        decoder = layers_of(**text | {"model_type": spec.model_type})
+        assert model.layers == tuple(replace(layer, **spans) for layer in decoder), name
         assert model == xqajit.read_model({"model_type": name, "llm_config": text}), name
         folder = Path(transformers.__file__).parent / "models" / model_type_to_module_name(name)
         code = "".join(path.read_text() for path in folder.glob("modeling_*.py"))

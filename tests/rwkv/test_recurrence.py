@@ -4,6 +4,7 @@ import pytest
 import xqajit
 from tests.rope.streaming import ARCHS, accesses, assert_close, check, check_cases, draw, profiled, scattered
 from xqajit import InputError, RwkvSpec, SpecError
+from xqajit.ops.cases import relative_error
 from xqajit.ops.rwkv.cases import case
 from xqajit.ops.rwkv.reference import recur
 from xqajit.ops.rwkv_mix import specs
@@ -109,3 +110,18 @@ def test_a_head_beyond_the_registers_is_refused(engine):
 def test_no_stack_frame(emulated, arch):
     for spec in [*specs(64, "float32"), *specs(128, "bfloat16"), RwkvSpec(32), RwkvSpec(128), *SPECS[2:4]]:
         assert not emulated().compile(spec, arch).stack_bytes, spec
+
+
+@pytest.mark.parametrize("kind", ["wkv6", "gla"])
+@pytest.mark.parametrize(("tokens", "at"), [(1, 0), (11, 9)])
+def test_a_negative_decay_spoils_its_head_from_that_token_on(engine, kind, tokens, at):
+    """fla passes the decay's logarithm."""
+    r, k, v, w, u, state = arrays((2, tokens), 2)
+    w[0, 0, 0, :3] = 0, -0.0, 1.5
+    want = np.array([recur(*row, u if kind == "wkv6" else None)[0] for row in zip(r, k, v, w, state, strict=True)])
+    w[1, at, 0, 5], want[1, at:, 0] = -0.1, np.nan
+    if kind == "wkv6":
+        y = xqajit.wkv6(r, k, v, w, u, state, engine=engine)
+    else:
+        y = xqajit.gated_linear_attention(r, k, v, w, state, scale=1.0, engine=engine)
+    assert relative_error(y, want) < 1e-5

@@ -9,7 +9,7 @@ from xqajit.models import Layer, Model
 from xqajit.ops.rope import Rope
 
 _NAMED = ("window", "chunk", "softcap", "top_k", "kv_source", "clip_qkv")
-_FLAGS = ("sinks", "alibi_slopes", "qk_norm", "query_scale")
+_FLAGS = ("sinks", "alibi_slopes", "qk_norm", "query_scale", "image_spans")
 
 
 def print_model(source: str, model: Model) -> None:

@@ -54,8 +54,16 @@ class Entry:
             header = json.loads(bytes(body[_SIZES.size : cubin_at]))
             binary = Binary(bytes(body[cubin_at:ptx_at]), str(body[ptx_at:], "utf-8"), *header.pop("resources"))
             entry = cls(**header, binary=binary)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise DamagedEntry("its header cannot be read") from error
+        if not (_has_declared_types(entry) and _has_declared_types(binary)):
+            raise DamagedEntry("its header has a value of the wrong type")
         if entry.key != key:
             raise DamagedEntry("it holds another kernel than its name says")
         return entry
+
+
+def _has_declared_types(record: Entry | Binary) -> bool:
+    """JSON has one type for all numbers, so a float may have come back as an integer."""
+    declared = {name: int | float if kind is float else kind for name, kind in type(record).__annotations__.items()}
+    return all(isinstance(getattr(record, name), kind) for name, kind in declared.items())

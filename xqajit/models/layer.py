@@ -66,6 +66,7 @@ class Layer:
     indexer: Indexer | None = None  # a sparse layer without one takes the last selection that was made
     kv_source: int | None = None  # the earlier layer whose cache this one reads, writing none
     causal: bool = True  # otherwise the new tokens of a step see each other, as in a draft by blocks
+    image_spans: bool = False  # the tokens of an image see each other
 
     def shard(self, tp: int, rank: int = 0) -> "Layer":
         """What one of `tp` tensor-parallel ranks computes. KV heads are repeated where there are fewer than ranks."""

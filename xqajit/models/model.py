@@ -1,7 +1,7 @@
 """`read_model`, and what it returns."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -28,7 +28,7 @@ class Model:
     dtype: str  # the config's where that is a 16-bit type, else bfloat16
     max_len: int | None
     layers: tuple[Layer, ...] = field(repr=False)
-    image_spans: bool = field(default=False, repr=False)  # the tokens of an image see each other
+    image_spans: bool = field(default=False, repr=False)  # some layer has them
     kv_dtype: str | None = None  # the cache type that the checkpoint declares
     hybrid: bool = field(default=False, repr=False)  # it keeps recurrent states beside its caches
 
@@ -90,7 +90,9 @@ def read_model(source: Any, max_len: int | None = None) -> Model:
     family = draft_family or FAMILIES[name]
     config = _config(name, family, decoder)
     layers, max_len = read_layers(config, family, max_len)
-    spans = outer.get("model_type") in WITH_IMAGE_SPANS or config.get("use_bidirectional_attention") == "vision"
+    if outer.get("model_type") in WITH_IMAGE_SPANS:
+        layers = tuple(replace(layer, image_spans=layer.kind != "external") for layer in layers)
+    spans = any(layer.image_spans for layer in layers)
     kv_dtype = None if family.kind == "rwkv6" else quantization.declared_kv_dtype(outer, decoder, *beside)
     hybrid = any(each in STATEFUL for each in config.get("layer_types", ()))
     return Model(name, _dtype(decoder, outer), max_len, layers, spans, kv_dtype, hybrid)

@@ -110,7 +110,10 @@ def deepseek_v3(config: Config, index: int, layer: Layer) -> dict[str, Any]:
 
 
 def gemma4(config: Config, index: int, layer: Layer) -> dict[str, Any]:
-    """The last layers compute no keys. They read the cache of the last one of their type that does."""
+    """The last layers compute no keys. They read the cache of the last one of their type that does.
+
+    Only in the layers with a window do an image's tokens see each other.
+    """
     if config.get("use_bidirectional_attention") not in (None, False, "vision"):
         raise config.refusal("use_bidirectional_attention", config.get("use_bidirectional_attention"))
     types = config.get("layer_types")
@@ -118,7 +121,8 @@ def gemma4(config: Config, index: int, layer: Layer) -> dict[str, Any]:
     source = max((other for other in range(owners) if types[other] == types[index]), default=None)
     if source is None:
         raise config.refusal("num_kv_shared_layers", config.get("num_kv_shared_layers"))
-    return {"scale": 1.0, "kv_source": source if index >= owners else None}
+    spans = config.get("use_bidirectional_attention") == "vision" and layer.window is not None
+    return {"scale": 1.0, "kv_source": source if index >= owners else None, "image_spans": spans}
 
 
 def granite_hybrid(config: Config, index: int, layer: Layer) -> dict[str, Any]:

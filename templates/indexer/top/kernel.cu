@@ -49,13 +49,13 @@ INLINE void write_choice(const Params& p, const Task& task, int held, bool is_ba
     int slots[IN_FLIGHT];
 #pragma unroll
     for (int n = 0, i = first; n < IN_FLIGHT; ++n, i += THREADS) {
-      const u32 position = begin + shared().held[min(i, held - 1)].place;
+      const u32 position = begin + (i < held ? shared().held[i].place : 0);
       slots[n] = table[position / page_size] * page_size + position % page_size;
     }
 #pragma unroll
     for (int n = 0, i = first; n < IN_FLIGHT && i < p.k; ++n, i += THREADS) {
       out[i] = is_bad ? BAD_SLOT : i < held ? slots[n] : NO_SLOT;
-      if (!is_final) p.candidates[blockIdx.x * p.k + i] = is_bad ? NOT_A_NUMBER : shared().held[i].score;
+      if (!is_final) p.candidates[blockIdx.x * p.k + i] = is_bad ? NOT_A_NUMBER : i < held ? shared().held[i].score : -INF;
     }
   }
 }

@@ -8,7 +8,7 @@ struct Batch {
 
   static INLINE int own_first() { return warp() * 32 * PER_LANE + lane(); }
 
-  // Beyond the row's end they are -inf, and lose every tie.
+  // Beyond the row's end they are -inf, which is never chosen.
   INLINE Batch(const float* row, int first, int count) {
     const int own = first + own_first();
     if (first + BATCH <= count) {
@@ -20,15 +20,15 @@ struct Batch {
     }
   }
 
-  // Called by the whole block. It adds nothing unless all that pass have room. Any score passes a bar of NaN.
-  INLINE bool add_to(int& held, int first, int count, float bar, Sums& sums) const {
+  // Called by the whole block. It adds nothing unless all that pass have room. A NaN passes any bar.
+  INLINE bool add_to(int& held, int first, float bar, Sums& sums) const {
     u32 lanes[PER_LANE], passed = 0;
 #pragma unroll
     for (int i = 0; i < PER_LANE; ++i) lanes[i] = __ballot_sync(ALL_LANES, !(scores[i] <= bar)), passed += __popc(lanes[i]);
     const uint2 sum = sums.of_warps(passed);
     if (held + sum.y > HELD) return false;
     Candidate* to = shared().held + held + sum.x;
-    held += sum.y - (isnan(bar) ? max(first + BATCH - count, 0) : 0);
+    held += sum.y;
     if (!passed) return true;
     const u32 own = first + own_first(), lower_lanes = (1u << lane()) - 1;
 #pragma unroll
@@ -38,22 +38,22 @@ struct Batch {
   }
 };
 
-// Called by the whole block. Leaves the k best of a row in shared memory, or all if there are fewer, and says how many.
+// Called by the whole block. Leaves the k best of a row in shared memory, or all above -inf if there are fewer, and says how many.
 // The caller has asked for the first batch.
 INLINE int hold_best(Batch batch, const float* row, int count, int k, Sums& sums) {
-  float bar = NOT_A_NUMBER;
+  float bar = -INF;
   int held = 0, first = 0;
 #pragma unroll 1
   while (true) {
 #pragma unroll 1
     for (; first < count; first += BATCH) {
       const Batch next(row, first + BATCH, count);
-      if (!batch.add_to(held, first, count, bar, sums)) break;
+      if (!batch.add_to(held, first, bar, sums)) break;
       batch = next;
     }
     __syncthreads();
     if (held <= k) return held;
-    bar = keep_best(held, k, sums), held = k;
+    bar = fmaxf(keep_best(held, k, sums), -INF), held = k;  // among NaNs the cut is one too
     batch = Batch(row, first, count);  // again, since the cut needed its registers
   }
 }

@@ -81,7 +81,8 @@ def slots_reference(
     slots = np.full((*scores.shape[:-1], k), NO_SLOT)
     for row, sequence, visible in query_positions(scores.shape[:-1], seq_lens, q_offsets):
         seen = scores[row][:visible].astype(np.float64)
-        entries, offsets = np.divmod(np.sort(np.argsort(-seen, kind="stable")[:k]), page_size)
+        best = np.argsort(-seen, kind="stable")[:k]
+        entries, offsets = np.divmod(np.sort(best[seen[best] != -np.inf]), page_size)
         slots[row][: len(entries)] = page_table[sequence, entries] * page_size + offsets
         if np.isnan(seen).any():
             slots[row] = BAD_SLOT

@@ -76,6 +76,13 @@ class Kinds:
             self[word]
         if graph.mask in self._scored:
             raise SpecError("a variant's mask cannot depend on the score")
+        if graph.mask and self[graph.mask] == FLOAT:
+            raise SpecError(
+                "a variant's mask gives floats, of which 0 would hide a key and -inf would show it; "
+                "compare them, or add them to the logit in the score function"
+            )
+        if graph.score and self[graph.score] == BOOL:
+            raise SpecError("a variant's score gives booleans, which hide no key; give them as the mask function")
 
     def __getitem__(self, word: str) -> Kind:
         if (number := number_of(word)) is not None:
