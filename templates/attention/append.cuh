@@ -1,4 +1,4 @@
-{# New tokens never come back from the cache: each block that needs one puts it in its own tile. #}
+{# In a launch that attends, new tokens never come back from the cache: each block that needs one puts it in its own tile. #}
 INLINE bool has_new_tokens(const Params& p, const Item& item, const Tile& tile) {
   return p.k_new && min(tile.start + TILE, tile.high) > max(prefix_of(p, item), tile.low);
 }
@@ -12,7 +12,7 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
   for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * ({{ size }} / 2); i += WORKERS) {
     const int token = first + i / ({{ size }} / 2), query = query_of_token(tile, token, prefix);
     const Query* from = p.{{ side }}_new + offset_of(p.{{ side }}_new_strides, item, query, kv_head(item));
-    const NewPair pair = new_{{ name }}(p, item, query, from, i % ({{ size }} / 2));
+    const NewPair pair = new_{{ name }}(p, item, query, position_of(p, item, query), from, i % ({{ size }} / 2));
     put_{{ name }}(pair, token - tile.start, {{ name }});
 
     const bool owner = u32(query * GROUP - item.first_row) < ROWS;  // of the token's first row
@@ -21,3 +21,7 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
   }
 }
 {% endfor %}
+{% if shape.stores_first %}
+
+{% include "attention/store_first.cuh" %}
+{% endif %}

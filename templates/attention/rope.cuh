@@ -11,8 +11,8 @@ INLINE int2 columns_of_pair(const Params& p, int pair) {
   return {2 * pair, 2 * pair + 1};
 }
 
-INLINE float2 rotation_of(const Params& p, const Item& item, int query, int pair) {
-  i64 position = position_of(p, item, query);
+// `position` is the query's own, which the caller's positions override.
+INLINE float2 rotation_of(const Params& p, const Item& item, int query, i64 position, int pair) {
   if (p.positions) {
     const i64 at = offset_of(p.position_strides, item, query, 0){{ " + (axes_from(p.pair_axes, pair) & 3) * p.axis_stride" if mrope }};
     position = {{ index_at("positions", "at") }};
@@ -28,7 +28,8 @@ INLINE void rotate_queries(const Params& p, const Item& item) {
     const int2 columns = columns_of_pair(p, pair);
     Query& first = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.x * 2));
     Query& second = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.y * 2));
-    const float2 turned = rotate(to_float(first), to_float(second), rotation_of(p, item, query_of(item, row), pair));
+    const int query = query_of(item, row);
+    const float2 turned = rotate(to_float(first), to_float(second), rotation_of(p, item, query, position_of(p, item, query), pair));
     first = from_float<Query>(turned.x);
     second = from_float<Query>(turned.y);
   }

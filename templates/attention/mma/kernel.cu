@@ -87,6 +87,9 @@ INLINE void attend_listed(const Params& p) {
 extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }})
 {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
+{% if shape.stores_first %}
+  if (p.tokens_to_store) return store_new_tokens(p);
+{% endif %}
 {% if tiling.merges_apart %}
   if (p.merging) return merge_noted(p);
   clear_notes(p);

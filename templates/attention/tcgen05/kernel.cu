@@ -54,6 +54,9 @@ INLINE void set_up_barriers() {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {{ entry }}(const __grid_constant__ Params p{% for map in tiling.tensor_maps %}, const __grid_constant__ TensorMap {{ map }}{% endfor %}) {
+{% if shape.stores_first %}
+  if (p.tokens_to_store) return await_previous_kernel(), store_new_tokens(p);
+{% endif %}
 {% if tiling.merges_apart %}
   if (p.merging) return await_previous_kernel(), merge_noted(p);
 {% endif %}

@@ -7,7 +7,11 @@ INLINE int page_of(const Params& p, int sequence, int token) { return p.page_tab
 INLINE u32 token_in_page(int token) { return token % PAGE; }
 {% elif shape.packed_keys %}
 // Every token starts a page, which reaches to the end of the keys.
+{% if shape.tokens.in_order %}
+INLINE int page_of(const Params& p, int sequence, int) { return p.kv_offsets[sequence]; }  // a live request has room
+{% else %}
 INLINE int page_of(const Params& p, int sequence, int token) { return token < room_of(p, sequence) ? p.kv_offsets[sequence] : -1; }
+{% endif %}
 INLINE u32 token_in_page(int token) { return token; }
 {% else %}
 INLINE int page_of(const Params&, int sequence, int) { return sequence; }

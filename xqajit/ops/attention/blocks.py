@@ -147,6 +147,10 @@ class NewTokens(Block):
     v_new_strides: Strides = member("i64", 3)
 
 
+class StoringLaunch(Block):
+    tokens_to_store: int = member("u32")  # 0 in a launch that attends
+
+
 class Rotation(Block):
     positions: Indices = member(Indices)
     position_strides: Strides = member("i64", 3)
@@ -181,6 +185,7 @@ def params_of(tiling: Tiling) -> Params:
         Lengths: shape.tokens in (PAGED, BEAMS),
         RowTiles: tiling.tiled,
         SecondLaunch: tiling.merges_apart,
+        StoringLaunch: shape.stores_first,
         Alignment: shape.tokens == DENSE,
         QueryTail: shape.values_in_keys,
         Cap: shape.softcap,

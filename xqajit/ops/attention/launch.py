@@ -14,11 +14,13 @@ from xqajit.ops.attention.blocks import (
     Cap,
     Core,
     Lengths,
+    NewTokens,
     Packing,
     Paging,
     RowTiles,
     SecondLaunch,
     SlotLists,
+    StoringLaunch,
     Values,
 )
 from xqajit.ops.attention.grid import Grid, choose_grid
@@ -29,11 +31,13 @@ from xqajit.ops.attention.spec import SHORT_QUERIES, AttentionSpec
 from xqajit.ops.attention.tiers import Tier, tiers_of
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.ops.runs import ceil_div
 from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.params import Block
 from xqajit.runtime.view import View, array
 
 LONGEST_SEQUENCE = 2**30
+_FEWEST_PREFILLED = 16  # query tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,8 +96,22 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
         return
     if queries.offsets:
         call.build_all(spec)
-    for tier in _tiers(spec, call.arch, queries):
+    tiers = _tiers(spec, call.arch, queries)
+    if _stores_first(attention):
+        _launch_storing(call, tiers[0], attention, features)
+        attention = replace(attention, appends=False)
+        features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
+    for tier in tiers:
         _launch_tier(call, tier, attention, features)
+
+
+def _stores_first(attention: Attention) -> bool:
+    """A sequence may read a page that another fills, and each row tile of a prefill would encode the same keys.
+
+    Decodes and drafts of one length save that launch.
+    """
+    queries = attention.queries
+    return attention.appends and bool((queries.offsets and attention.page_table) or queries.most >= _FEWEST_PREFILLED)
 
 
 def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
@@ -109,12 +127,28 @@ def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
     return tiers
 
 
+def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
+    """The tier's own kernel does it, so that the launch costs no compile and stores the same bits."""
+    plan, queries = call.plan(tier.spec), attention.queries
+    tiling, tokens = tiling_of(plan), queries.leading[0] if queries.offsets else queries.requests * queries.most
+    resident = ceil_div(call.sm_count * tiling.blocks_per_sm, tiling.shape.kv_heads)
+    grid = Grid((tiling.shape.kv_heads, minimum(resident, ceil_div(tokens, plan.threads // 32))), scratch_bytes=0)
+    blocks = [
+        _core(call, attention, tiling, grid),
+        *_optional_blocks(attention, tiling, tier, grid),
+        *features,
+        StoringLaunch(tokens_to_store=tokens),
+        SecondLaunch(merging=False) if tiling.merges_apart else None,
+    ]
+    call.launch_exactly(tier.spec, grid.blocks, blocks, attention.appended_to, _tensor_maps(call, attention, tiling))
+
+
 def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
     tiling, results = tiling_of(call.plan(tier.spec)), [attention.out, attention.lse]
     grid = choose_grid(tiling, attention.queries, tier.counts, attention.capacity, call.sm_count)
-    core = _core(call, attention, tiling, grid)
-    blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features]
-    maps = [_tensor_map(call, cache, tiling) for cache in attention.caches if tiling.uses_tma]
+    core, maps = _core(call, attention, tiling, grid), _tensor_maps(call, attention, tiling)
+    storing = StoringLaunch(tokens_to_store=0) if tiling.shape.stores_first else None
+    blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features, storing]
     written = [*results, core.partials, core.counters, *attention.appended_to]
     first = SecondLaunch(merging=False) if tiling.merges_apart else None
     call.launch_exactly(tier.spec, grid.blocks, [*blocks, first], written, maps)
@@ -194,6 +228,10 @@ def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Gri
 
 def _logit_unit(tiling: Tiling) -> float:
     return 1 if tiling.shape.natural_logits else math.log2(math.e)
+
+
+def _tensor_maps(call: Call, attention: Attention, tiling: Tiling) -> list[tuple[View, TensorMap]]:
+    return [_tensor_map(call, cache, tiling) for cache in attention.caches if tiling.uses_tma]
 
 
 def _tensor_map(call: Call, cache: View, tiling: Tiling) -> tuple[View, TensorMap]:

@@ -127,6 +127,11 @@ class AttentionShape:
         return self.out_dtype in dtypes.FP8
 
     @property
+    def stores_first(self) -> bool:
+        """The kernel can also store the new tokens alone, in a launch before those that attend."""
+        return self.append and self.tokens.ragged
+
+    @property
     def natural_logits(self) -> bool:
         """Otherwise they are in base 2."""
         return bool(self.variant and self.variant.graph.score)

@@ -1,0 +1,54 @@
+{# The launch that only stores new tokens, before those that attend. Needs append.cuh, and a ragged token source. #}
+// The request that a token of q belongs to, among the first `requests`. It has no queries if there is none.
+INLINE Request request_of_token(const Params& p, int requests, int token) {
+  if (!p.q_offsets) return read_request(p, u32(token) / p.max_queries);
+  if (!requests || token < p.q_offsets[0] || token >= p.q_offsets[requests]) return {};
+  int index = 0;
+#pragma unroll 1
+  for (int step = 1 << (31 - __clz(requests)); step; step /= 2)
+    if (index + step < requests && p.q_offsets[index + step] <= token) index += step;
+  return read_request(p, index);
+}
+
+// Called by a warp. How many requests come before the first bad offset.
+INLINE int count_sound_requests(const Params& p) {
+  int requests = p.requests;
+#pragma unroll 1
+  for (int index = lane(); p.q_offsets && index < requests; index += 32)
+    if (!has_sound_offsets(p, index)) requests = index;
+  return __reduce_min_sync(ALL_LANES, requests);
+}
+
+// Called by a warp. All loads come before the first store, so the token takes one round trip.
+INLINE void store_token(const Params& p, const Item& item, int query) {
+  constexpr int KEY_TURNS = (KEY_SIZE / 2 + 31) / 32, VALUE_TURNS = (VALUE_SIZE / 2 + 31) / 32;
+  const int token = prefix_of(p, item) + query, page = page_of(p, item.index, token);
+  const int position = {{ "prefix_of(p, item) + count_depth(p, item, query)" if shape.draft_mask else "token" }};
+{% set sides = [("keys", "k", "KEY"), ("values", "v", "VALUE")] %}
+{% for name, side, size in sides %}
+  NewPair {{ name }}[{{ size }}_TURNS];
+#pragma unroll
+  for (int turn = 0; turn < {{ size }}_TURNS; ++turn) {
+    const Query* from = p.{{ side }}_new + offset_of(p.{{ side }}_new_strides, item, query, kv_head(item));
+    {{ name }}[turn] = new_{{ name }}(p, item, query, position, from, min(32 * turn + lane(), {{ size }}_SIZE / 2 - 1));
+  }
+{% endfor %}
+  if (!is_page(p, page)) return;
+{% for name, side, size in sides %}
+#pragma unroll
+  for (int turn = 0; turn < {{ size }}_TURNS; ++turn)
+    if (32 * turn + lane() < {{ size }}_SIZE / 2) store_{{ name }}(p, item, {{ name }}[turn], page, token);
+{% endfor %}
+}
+
+// The grid is (KV heads, any number), and a warp takes one head of a token at a time.
+INLINE void store_new_tokens(const Params& p) {
+  constexpr u32 BLOCK_WARPS = THREADS / 32;
+  const int requests = count_sound_requests(p);
+#pragma unroll 1
+  for (u32 token = blockIdx.y * BLOCK_WARPS + warp(); token < p.tokens_to_store; token += gridDim.y * BLOCK_WARPS) {
+    Item item = {request_of_token(p, requests, token)};
+    item.head = blockIdx.x;
+    if (item.live) store_token(p, item, token - (p.q_offsets ? item.first_query : item.index * p.max_queries));
+  }
+}

@@ -1,0 +1,83 @@
+"""A ragged call and a prefill store their new tokens in a launch of their own, before any sequence reads them."""
+
+import numpy as np
+import pytest
+
+import xqajit
+from tests.attention.running import check, decode, sample, small
+from xqajit.ops.attention.reference import attend, causal_visibility, hide
+from xqajit.ops.cases import relative_error
+
+APPENDING = small(fused_append=True)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("arch", "family", "lens", "counts"),
+    [
+        ("sm_90a", "auto", [17, 17, 20], [1, 17, 4]),
+        ("sm_90a", "auto", [17, 16], [1, 1]),
+        ("sm_90a", "auto", [33, 17], 17),
+        slow("sm_90a", "wgmma", [17, 17, 20], [1, 17, 4]),
+        slow("sm_100", "tcgen05", [17, 17, 20], [1, 17, 4]),
+    ],
+)
+def test_every_sequence_sees_the_page_that_the_second_one_fills(emulated, arch, family, lens, counts):
+    given = sample(APPENDING, lens, counts).arguments | {"family": family}
+    table = given["page_table"]
+    table[:, 0] = table[1, 0]
+    out, _ = xqajit.decode_attention(**given, engine=emulated(arch))
+
+    each = np.broadcast_to(counts, len(lens))
+    ends = np.cumsum(each)
+    q, out, k_new, v_new = (x.reshape(-1, *x.shape[-2:]) for x in (given["q"], out, given["k_new"], given["v_new"]))
+    for row, length, count, end in zip(table, lens, each, ends, strict=True):
+        k, v = (given[name][row].reshape(-1, 2, 64)[:length] for name in ("k_cache", "v_cache"))
+        own = slice(end - count, end)
+        assert np.array_equal(k[-count:], k_new[own]) and np.array_equal(v[-count:], v_new[own])
+        want, _ = attend(q[own], k, v, 1 / 8, hide(causal_visibility(length, count)[0]))
+        assert np.isfinite(want).all() and relative_error(out[own], want) < 2e-3
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"rope_style": "neox"},
+        slow({"rope_style": "gptj", "kv_dtype": "nvfp4", "draft_mask": True}),
+        slow({"rope_style": "neox", "kv_dtype": "fp8", "head_size": 72, "v_size": 136}),
+    ],
+)
+def test_it_stores_the_bits_that_a_launch_with_attention_stores(engine, fields):
+    fused, first = (sample(small(**fields), [20, 0, 35], 3) for _ in range(2))
+    check(fused, engine)
+    names = [name for name in ("q", "k_new", "v_new", "out", "draft_mask") if name in first.arguments]
+    flat = {name: first.arguments[name].reshape(9, *first.arguments[name].shape[2:]) for name in names}
+    decode(first, engine, **flat, q_offsets=np.int32([0, 3, 6, 9]), max_q_len=3)
+    for name in fused.arguments.keys() & {"k_cache", "v_cache", "k_block_scales", "v_block_scales"}:
+        assert fused.arguments[name].tobytes() == first.arguments[name].tobytes(), name
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "value"),
+    [("q_offsets", 2, 1), ("q_offsets", 2, 99), ("seq_lens", 1, 1), ("seq_lens", 1, 999), ("page_table", (1, 0), -1)],
+)
+def test_bad_data_stores_nothing_for_its_sequence(engine, name, index, value):
+    case = sample(APPENDING, [20, 9], [2, 2])
+    pages = case.arguments["page_table"][:, :2].copy()
+    before = case.arguments["k_cache"].copy()
+    before[pages[0, 1], 2:4] = case.arguments["k_new"][:2]
+    case.arguments[name][index] = value
+    out, _ = decode(case, engine)
+    assert np.isfinite(out[:2]).all() and np.isnan(out[2:4]).all()
+    assert case.arguments["k_cache"].tobytes() == before.tobytes()
+
+
+def test_a_decode_still_takes_one_launch(emulated, monkeypatch):
+    engine, launches = emulated(), []
+    launch = engine.emulator.launch
+    monkeypatch.setattr(engine.emulator, "launch", lambda *given, **named: launches.append(launch(*given, **named)))
+    check(sample(APPENDING, [20, 9]), engine)
+    assert len(launches) == 1
