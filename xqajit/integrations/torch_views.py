@@ -29,7 +29,7 @@ from torch.utils._pytree import tree_leaves
 from xqajit.errors import InputError
 
 TrackedFake = Any  # an input's fake tensor and its source
-TESTED_RELEASES = ("2.13",)
+TESTED_RELEASES = ("2.13", "2.14")
 _WAY_OUT = "pass the whole pool, and take the views inside the compiled function"
 # For each graph that is being compiled with an op that writes, the storages that those ops write.
 _written_storages: WeakKeyDictionary[TracingContext, set[int]] = WeakKeyDictionary()
