@@ -29,6 +29,12 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle: int  # the span in bytes, or 0
 
+    @property
+    def span(self) -> int:
+        """The bytes from its first element to the end of its last."""
+        steps = zip(self.dims, (self.itemsize, *self.strides), strict=True)
+        return self.itemsize + sum((size - 1) * stride for size, stride in steps)
+
     def check(self) -> None:
         """Raises InputError if the driver would refuse this map."""
         rank = len(self.dims)

@@ -13,6 +13,12 @@ def test_suite_passes_on_the_double(tmp_path, suite):
     assert " passed" in printed
 
 
+def test_tensor_maps_on_blackwell(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_DOUBLE", "100")
+    chosen = ["tests/runtime/on_double/test_driver_faults.py", "-k", "tensor_map"]
+    assert " passed" in run_on_double(tmp_path, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen)
+
+
 @pytest.mark.slow
 def test_what_needs_hopper_is_skipped_on_other_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("GPU_DOUBLE", "80")

@@ -5,8 +5,9 @@ Only the rest run the op's body.
 """
 
 from collections.abc import Callable, Hashable
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from xqajit.errors import InputError
 from xqajit.jit.arch import Arch
@@ -37,7 +38,7 @@ class Dispatcher:
         bind: bool = False,
     ) -> None:
         self._launcher, self._program, self._plans, self._pinned = launcher, program, plans, pinned
-        self._finish = Recipe.bind if bind else Recipe.run
+        self._finish: Callable[..., Any] = Recipe.bind if bind else Recipe.run
         self._recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
         self._formulas = Recent[Hashable, Formulas](FORMS_KEPT)
 
@@ -52,6 +53,15 @@ class Dispatcher:
             recipe, _ = self._new_recipe(prepare, arguments, find_stream, form, sizes)
             self._recipes.add((prepare, form, sizes), recipe)
         return self._finish(recipe, arrays, addresses, stream)
+
+    def checker(self) -> Self:
+        """An engine whose calls raise what this one's would, and fetch their kernels, but launch and return nothing.
+
+        With it, a caller that makes several calls can refuse before the first has written.
+        """
+        checking = copy(self)
+        checking._finish = Recipe.check
+        return checking
 
     def _new_recipe(
         self, prepare: Prepare, arguments: dict[str, Any], stream: Callable[[], int], form: Form, sizes: Sizes

@@ -40,10 +40,24 @@ class StreamHandle:
 
 @contextmanager
 def on_device(ordinal: int) -> Iterator[None]:
-    """With the context that driver calls need, which a new thread lacks even where its device is the current one."""
-    with import_cupy().cuda.Device(ordinal) as device:
-        device.use()
-        yield
+    """With a context on that device, which a new thread lacks even where the device is its current one.
+
+    Choosing a device binds its primary context. So a caller's own, such as a green context, is used where it is on
+    that device, and is current again afterwards in any case.
+    """
+    cuda = import_cupy().cuda
+    is_current = cuda.runtime.getDevice() == ordinal  # first, since it also starts the driver
+    callers = cuda.driver.ctxGetCurrent()
+    try:
+        if callers and is_current:
+            yield
+        else:
+            with cuda.Device(ordinal) as device:
+                device.use()
+                yield
+    finally:
+        if callers:
+            cuda.driver.ctxSetCurrent(callers)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from xqajit.memory import TensorMap
 _TENSOR_MAP_BYTES = 128
 _TENSOR_MAPS_SINCE = 12000  # CUDA 12.0
 _DEPENDENT_GRAPHS_SINCE = 12030
+_LARGE_TENSOR_BIT, _LARGE_TENSOR_BYTES = 85, 128 * 1024
 _CONFIGS_KEPT = 4096
 _SEMAPHORE_BYTES = 64
 _LIBC = ctypes.CDLL(None)
@@ -119,3 +120,13 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
     if status:
         raise DeviceError(f"cuTensorMapEncodeTiled failed with {cuda.CUresult(status).name} for {tensor_map}")
     return ctypes.string_at(encoded, size)
+
+
+def mended_for_blackwell(encoded: bytes, tensor_map: TensorMap) -> bytes:
+    """The driver may mark a small tensor as large, and a copy from one that is not dense can then fault.
+
+    Driver 595's notes list the fault, and CUTLASS and Triton clear the same bit.
+    """
+    if tensor_map.span >= _LARGE_TENSOR_BYTES:
+        return encoded
+    return (int.from_bytes(encoded, "little") & ~(1 << _LARGE_TENSOR_BIT)).to_bytes(len(encoded), "little")

@@ -21,6 +21,7 @@ from xqajit.runtime.workspaces import Workspaces
 
 _TENSOR_MAPS_KEPT = 4096
 _MFD_CLOEXEC = 1
+_FIRST_BLACKWELL = 100
 _ADVICE = "`xqajit doctor` checks the driver against the installed packages"
 _module_numbers = itertools.count()
 
@@ -40,6 +41,7 @@ class GpuLauncher:
             # CuPy's own copy of the runtime starts here, perhaps while another library captures a graph.
             with on_device(ordinal), driver.relaxed_capture():
                 self.arch = f"sm_{device.compute_capability}"
+                self._is_blackwell = int(device.compute_capability) >= _FIRST_BLACKWELL
                 self.sm_count: int = device.attributes["MultiProcessorCount"]
                 self._overlaps = driver.allows_dependent_launch()
         except RuntimeError as error:
@@ -69,6 +71,10 @@ class GpuLauncher:
             return self._workspaces.in_capture(need, stream)
         return self._workspaces.in_queue(need, stream, queue, kept)
 
+    def hold_for_graph(self, memory: object, stream: int) -> None:
+        if self.queue(stream) is None:
+            self._workspaces.hold(memory, stream)
+
     def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
         program = step.program
         function, _ = self._functions.get(program.key) or self._load(program)
@@ -92,7 +98,8 @@ class GpuLauncher:
 
     def _encode(self, tensor_map: TensorMap, address: int) -> bytes:
         with on_device(self._ordinal):
-            return driver.encode_tensor_map(tensor_map, address)
+            encoded = driver.encode_tensor_map(tensor_map, address)
+        return driver.mended_for_blackwell(encoded, tensor_map) if self._is_blackwell else encoded
 
     def _load(self, program: Program) -> tuple[Any, Any]:
         # RawModule takes a path, and the file system may be read-only, so the cubin goes in a file in memory.

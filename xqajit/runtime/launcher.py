@@ -48,6 +48,9 @@ class Launcher(Protocol):
     def workspace(self, need: ScratchNeed, stream: int, kept: bool) -> Workspace:
         """`kept` says that the caller holds it for further launches in the same queue."""
 
+    def hold_for_graph(self, memory: object, stream: int) -> None:
+        """If the stream is capturing, keeps `memory` alive as long as the graph, whose replays will write to it."""
+
     def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
         """A function that makes the launch, as often as it is called."""
 
@@ -64,6 +67,9 @@ class HostMemoryLauncher:
     def workspace(self, need: ScratchNeed, stream: int, kept: bool) -> Workspace:
         scratch, counters = np.full(need.size, 0xFF, np.uint8), np.zeros(COUNTER_BYTES, np.uint8)
         return Workspace(scratch.ctypes.data, counters.ctypes.data, (scratch, counters))
+
+    def hold_for_graph(self, memory: object, stream: int) -> None:
+        pass
 
     def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
         return partial(self._launch, step, addresses)

@@ -13,7 +13,7 @@ from xqajit.runtime.launcher import NO_WORKSPACE, Launcher, ScratchNeed, Workspa
 from xqajit.runtime.libraries import HOST, LIBRARY_OF, DLPack, Library
 from xqajit.runtime.overlap import Overlaps
 from xqajit.runtime.record import COUNTERS, SCRATCH, Step
-from xqajit.runtime.streams import stream_handle
+from xqajit.runtime.streams import LEGACY_STREAM, stream_handle
 from xqajit.runtime.view import View
 
 _QUEUES_KEPT = 16
@@ -71,12 +71,24 @@ class Recipe:
         self._overlaps.check(addresses)
         if self._allocators:
             self._allocate(arrays, addresses, handle)
+            if handle > LEGACY_STREAM and not self.library.reserves_for_capture(self.device, handle):
+                self.hold_for_graph(arrays, handle)
         workspace = self.launcher.workspace(self._need, handle, False) if self._need else NO_WORKSPACE
         addresses += workspace.scratch, workspace.counters, 0
         with workspace.turn:
             for step in self._steps:
                 self.launcher.ready(step, addresses, handle)()
         return self.result(arrays, handle)
+
+    def check(self, arrays: list[Any], addresses: list[int], stream: Any) -> None:
+        """Refuses what `run` would refuse, and launches nothing."""
+        self.stream(stream)
+        self._overlaps.check(addresses)
+
+    def hold_for_graph(self, arrays: list[Any], stream: int) -> None:
+        """A replay writes to all that the call has allocated, also to a result that the caller has dropped."""
+        if self._allocators:
+            self.launcher.hold_for_graph(arrays[-len(self._allocators) :], stream)
 
     def bind(self, arrays: list[Any], addresses: list[int], stream: Any) -> "Launch":
         handle = self.stream(stream)
@@ -127,7 +139,9 @@ class Launch:
         ready = self._ready.get(queue)
         if ready is None:
             ready = self._recipe.ready(self._addresses, handle)
-            if queue is not None and len(self._ready) < _QUEUES_KEPT:
+            if queue is None:
+                self._recipe.hold_for_graph(self._arrays, handle)
+            elif len(self._ready) < _QUEUES_KEPT:
                 self._ready[queue] = ready
         for producer in self._producers:  # what they have begun since the last launch
             dlpack.export_to(producer, self._recipe.device, handle)

@@ -22,12 +22,13 @@ class _Capture:
     watch: driver.GraphWatch
     counters: int
     workspaces: dict[int, Workspace] = field(default_factory=dict)  # by size
+    held: list[object] = field(default_factory=list)  # results, and what passes between a call's launches
 
 
 class Workspaces:
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # an allocator may call `hold`
         self._free_counters: list[int] = []
         self._counters: dict[Hashable, int] = {}
         self._kept: WeakValueDictionary[Hashable, Workspace] = WeakValueDictionary()
@@ -47,19 +48,26 @@ class Workspaces:
         return self._kept.get(key) or self._kept.setdefault(key, _allocate(need, stream, self._counters[queue]))
 
     def in_capture(self, need: ScratchNeed, stream: int) -> Workspace:
-        # Graphs may replay side by side, even those captured on one stream.
-        number, graph = driver.capture_of(stream)
         with self._lock:
-            capture = self._captures.get((stream, number))
-            if capture is None:
-                self._recycle()
-                counters = self._zeroed_counters()
-                capture = self._captures[stream, number] = _Capture(driver.GraphWatch(graph), counters)
+            capture = self._capture_of(stream)
             if need.library.reserves_for_capture(self._ordinal, stream):
                 return _allocate(need, stream, capture.counters)
             if need.size not in capture.workspaces:
                 capture.workspaces[need.size] = _allocate(need, stream, capture.counters)
             return capture.workspaces[need.size]
+
+    def hold(self, memory: object, stream: int) -> None:
+        with self._lock:
+            self._capture_of(stream).held.append(memory)
+
+    def _capture_of(self, stream: int) -> _Capture:
+        """Graphs may replay side by side, even those captured on one stream, so each has its own."""
+        number, graph = driver.capture_of(stream)
+        if (stream, number) not in self._captures:
+            self._recycle()
+            counters = self._zeroed_counters()
+            self._captures[stream, number] = _Capture(driver.GraphWatch(graph), counters)
+        return self._captures[stream, number]
 
     def _with_own_counters(self, need: ScratchNeed, stream: int) -> Workspace:
         """They come from the allocator, as scratch does, and cost a memset."""

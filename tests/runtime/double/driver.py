@@ -108,7 +108,7 @@ class Driver:
             [0, 32, 64, 128][swizzle],
         )
         tensor_map.check()
-        opaque = self._gpu.new_handle().to_bytes(8, "little") * 16
-        self._gpu.tensor_maps[opaque] = tensor_map
+        opaque = b"\xff" * 120 + self._gpu.new_handle().to_bytes(8, "little")
+        self._gpu.tensor_maps[opaque[-8:]] = tensor_map
         ctypes.memmove(encoded, opaque, len(opaque))
         return _SUCCESS

@@ -19,8 +19,16 @@ _CAPABILITY = int(os.environ["GPU_DOUBLE"])
 _ATTRIBUTES = {75: _CAPABILITY // 10, 76: _CAPABILITY % 10, 16: 2, 38: 1 << 20}  # the last: SMs and bytes of L2
 
 
+def is_marked_large(tensor_map):
+    return bool(tensor_map[10] & 0x20)
+
+
 class _Thread(threading.local):
-    device, has_context, capture_mode = 0, False, GLOBAL
+    device, context, capture_mode = 0, 0, GLOBAL
+
+    @property
+    def has_context(self):
+        return bool(self.context)
 
 
 @dataclass
@@ -50,6 +58,7 @@ class Launched:
     shared_bytes: int
     arguments: list
     dependent: bool
+    context: int
 
     @property
     def params(self):
@@ -65,6 +74,8 @@ class Gpu:
         self.launches, self.waits, self.recorded_on = [], [], {}
         self.memory, self.streams, self.functions, self.events = {}, {}, {}, {}
         self.capturing, self.graphs, self.tensor_maps = {}, {}, {}
+        self.primary_contexts = [self.new_handle() for _ in range(self.getDeviceCount())]
+        self.contexts = {context: device for device, context in enumerate(self.primary_contexts)}
 
     def _unsafe_in_capture(self, what):
         if self.thread.capture_mode != RELAXED:
@@ -83,10 +94,22 @@ class Gpu:
         return self.thread.device
 
     def setDevice(self, device):
-        self.thread.device, self.thread.has_context = device, True
+        self.ctxSetCurrent(self.primary_contexts[device])
 
     def _ensure_context(self):
-        self.thread.has_context = True
+        if not self.thread.context:
+            self.setDevice(self.thread.device)
+
+    def ctxGetCurrent(self):
+        return self.thread.context
+
+    def ctxSetCurrent(self, context):
+        self.thread.device, self.thread.context = self.contexts[context], context
+
+    def new_green_context(self, device):
+        context = self.new_handle()
+        self.contexts[context] = device
+        return context
 
     def deviceGetAttribute(self, attribute, device):
         return _ATTRIBUTES.get(attribute, 0)
@@ -213,16 +236,24 @@ class Gpu:
         sizes = [int(size) for size in re.findall(r"\[(\d+)\]", entry)]
         addresses = (ctypes.c_void_p * len(sizes)).from_address(pointers)
         arguments = list(map(ctypes.string_at, addresses, sizes))
-        launched = Launched(function, stream, grid, threads, shared_bytes, arguments, dependent)
+        launched = Launched(function, stream, grid, threads, shared_bytes, arguments, dependent, self.thread.context)
         self.launches.append(launched)
         self._enqueue(stream, partial(self.emulate, launched))
+
+    def tensor_map_in(self, opaque):
+        """Every map is marked as large, as a faulty driver marks them, and Blackwell faults on a small one that is."""
+        tensor_map = self.tensor_maps[opaque[-8:]]
+        steps = zip(tensor_map.dims, (tensor_map.itemsize, *tensor_map.strides), strict=True)
+        is_small = sum((size - 1) * stride for size, stride in steps) + tensor_map.itemsize < 128 * 1024
+        assert is_marked_large(opaque) != (is_small and _CAPABILITY >= 100), "bit 85 of the tensor map is wrong"
+        return tensor_map
 
     def emulate(self, launched):
         """The attribute that the driver got says whether the launch may overlap another, whatever its PTX holds."""
         from xqajit.emulator import Buffer, Emulator
 
         packed, *maps = launched.arguments
-        maps, program = [self.tensor_maps[opaque] for opaque in maps], launched.function.program
+        maps, program = [self.tensor_map_in(opaque) for opaque in maps], launched.function.program
         words = [*np.frombuffer(packed, "u8", len(packed) // 8).tolist(), *(known.address for known in maps)]
         buffers = [
             Buffer(f"allocation {start:#x}", start, block.shape, (1,), 1, True)

@@ -88,7 +88,7 @@ def test_a_tensor_map_is_encoded_once_for_each_array_even_in_a_new_thread(gpu):
         list(pool.map(lambda x: scaled(x, mapped=True), [second, first]))
     maps = [launched.arguments[1] for launched in gpu.launches]
     assert maps[0] == maps[2] != maps[1]
-    assert gpu.tensor_maps[maps[1]] == TensorMap(second.data.ptr, 4, (4, 5), (16,), (4, 1), 32)
+    assert gpu.tensor_map_in(maps[1]) == TensorMap(second.data.ptr, 4, (4, 5), (16,), (4, 1), 32)
 
 
 def test_a_thread_without_a_context_can_start_a_launcher_and_load(gpu):

@@ -3,15 +3,19 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import cupy
 import numpy as np
 import pytest
 
+import xqajit
 from tests.gpu.arrays import upload
 from tests.runtime import probe
 from tests.runtime.double.gpu import GLOBAL
 from tests.runtime.probe import bound, rows, scaled
+from xqajit.ops.merge.reference import merge
+from xqajit.ops.rwkv_mix.products import ordered_on
 from xqajit.runtime import workspaces
 from xqajit.runtime.gpu import gpu_launcher
 from xqajit.runtime.record import COUNTER_BYTES
@@ -86,6 +90,41 @@ def test_the_first_launch_on_a_device_may_be_inside_a_strict_capture(gpu):
         x.set(rows(7, seed))
         graph.launch()
         assert np.array_equal(out.get(), 2 * rows(7, seed))
+
+
+def later_arrays(stream, sizes):
+    """What the caller allocates after a capture, from the blocks that were given back in it."""
+    with stream:
+        return [upload(np.full(size, 7, np.uint8)) for size in sizes for _ in range(4)]
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize("parts", [2, 17])
+def test_a_graph_keeps_what_a_call_allocated_though_the_caller_drops_it(gpu, new_engine, parts, is_bound):
+    rng, stream = np.random.default_rng(0), cupy.cuda.Stream()
+    outs, lses = rng.standard_normal((parts, 3, 64)).astype(np.float16), rng.standard_normal((parts, 3), np.float32)
+    given = [upload(part) for part in outs], [upload(part) for part in lses], upload(outs[0])
+    with stream:
+        launch = new_engine.kernel(xqajit.MergeSpec("float16")).bind(*given) if is_bound else None
+    graph = capture(stream, launch or partial(xqajit.merge_states, *given, engine=new_engine))[0]
+    del launch
+    later = later_arrays(stream, [12, 3 * 64 * 4])
+    graph.launch()
+    assert all((array.get() == 7).all() for array in later)
+    assert np.allclose(given[2].get(), merge(outs, lses)[0], atol=2e-3)
+
+
+def test_a_graph_keeps_the_temporaries_of_a_blocks_products(gpu):
+    x, stream = upload(rows()), cupy.cuda.Stream()
+
+    def block():
+        with ordered_on(x, stream):
+            scaled(x, out=cupy.empty(x.shape, x.dtype))
+
+    graph = capture(stream, block)[0]
+    later = later_arrays(stream, [x.nbytes])
+    graph.launch()
+    assert all((array.get() == 7).all() for array in later)
 
 
 def test_a_dead_graphs_memory_is_used_again(gpu):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from xqajit.errors import InputError
@@ -32,10 +32,28 @@ def ordered_on(x: Any, stream: Any) -> Iterator[None]:
             yield
     elif isinstance(library, CuPy):
         device = x.device.id
-        with on_stream(device, library.current_stream(device)() if stream is None else stream_handle(stream)):
+        handle = library.current_stream(device)() if stream is None else stream_handle(stream)
+        with on_stream(device, handle), _holding_for_graph(device, handle):
             yield
     else:
         yield
+
+
+def _holding_for_graph(device: int, stream: int) -> AbstractContextManager[None]:
+    """CuPy's pool knows of no graph, and would give the products' memory to later arrays while a graph writes it."""
+    from xqajit.runtime.driver import relaxed_capture  # the driver's bindings take a while to import
+    from xqajit.runtime.gpu import gpu_launcher
+
+    cuda, launcher = import_cupy().cuda, gpu_launcher(device)
+    allocator = cuda.get_allocator()
+
+    def allocate(size: int) -> Any:
+        with relaxed_capture():  # the pool may have to grow
+            memory = allocator(size)
+        launcher.hold_for_graph(memory, stream)
+        return memory
+
+    return cuda.using_allocator(allocate) if launcher.queue(stream) is None else nullcontext()
 
 
 @contextmanager
