@@ -10,6 +10,7 @@ from tests.cli.program import TOY, rows, run
 from tests.jit.test_store import made_up
 from tests.jit.toy import ToySpec
 from xqajit.jit import nvrtc
+from xqajit.jit.bundle import Bundle
 from xqajit.jit.store import Store
 from xqajit.jit.supply import Supply
 from xqajit.runtime import devices
@@ -94,3 +95,30 @@ def test_doctor_gives_each_fault_its_fix(monkeypatch, tmp_path):
     fixes = {"driver": "sm_80", "NVRTC": "[cu12]", "CuPy": "[cu12]", "cache": "XQAJIT_CACHE_DIR", "bundle": "--export"}
     for check, fix in fixes.items():
         assert found[check]["status"] == "fault" and fix in found[check]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("version", "gpus", "bundled", "status"),
+    [
+        ("13.0.88", ["sm_90", "sm_120"], None, "fault"),
+        ("13.2.78", ["sm_100"], None, "fault"),
+        ("13.0.88", ["sm_100"], "13.2.78", "fault"),
+        ("13.0.88", ["sm_100"], "13.2.86", "note"),
+        ("13.0.88", [], None, "note"),
+        ("13.0.88", ["sm_90"], None, "ok"),
+        ("13.2.86", ["sm_100"], None, "ok"),
+    ],
+)
+def test_doctor_knows_the_compilers_that_are_faulty_for_blackwell(
+    monkeypatch, tmp_path, version, gpus, bundled, status
+):
+    if bundled:
+        monkeypatch.setattr(nvrtc, "version", lambda: bundled)
+        Bundle(tmp_path / "bundle").start_export()
+        monkeypatch.setenv("XQAJIT_BUNDLES", str(tmp_path / "bundle"))
+    monkeypatch.setattr(nvrtc, "version", lambda: version)
+    monkeypatch.setattr(devices, "probe", lambda: devices.Driver(13000, gpus, ""))
+    monkeypatch.setattr(sys.modules["xqajit.cli.doctor"], "_cupy_packages", dict)
+    found = findings(status=int(bool(gpus)))["NVRTC"]  # a GPU without CuPy is a fault too
+    assert found["status"] == status
+    assert status != "fault" or ("13.2.86" in found["fix"] and "XQAJIT_BUNDLES" in found["fix"])

@@ -16,7 +16,7 @@ from tests.cli.program import TOY, rows, run
 from tests.jit.test_store import DAMAGE
 from tests.jit.toy import ToySpec
 from xqajit.jit import bundle as bundles
-from xqajit.jit import nvrtc
+from xqajit.jit import nvrtc, supply
 from xqajit.jit.bundle import Bundle
 from xqajit.jit.store import Store
 
@@ -85,6 +85,68 @@ def test_a_miss_says_why(folder, tmp_path, monkeypatch):
         serve(folder)
 
 
+@pytest.fixture
+def as_nvrtc(monkeypatch):
+    """as_nvrtc(version) makes the loaded compiler pass for that one."""
+    nvrtc.version()
+    supply._warn_once.cache_clear()
+    return lambda version: monkeypatch.setattr(nvrtc, "version", lambda: version)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "serves"),
+    [
+        ("13.2.86", "13.0.88", True),
+        ("13.0.88", "13.0.48", True),
+        ("13.10.1", "13.9.100", True),
+        ("12.9.86", "12.8.93", True),  # whose options differ
+        ("13.0.88", "13.2.86", False),
+        ("13.2.86", "12.9.86", False),
+    ],
+)
+def test_a_bundle_from_a_newer_nvrtc_of_the_same_major_release_serves(tmp_path, as_nvrtc, theirs, ours, serves):
+    as_nvrtc(theirs)
+    run("warm", *TOY, "--export", tmp_path / "bundle")
+    as_nvrtc(ours)
+    assert (Bundle(tmp_path / "bundle").problem() is None) == serves
+    if not serves:
+        with pytest.raises(xqajit.CacheMiss, match=f"exported with NVRTC {theirs}"):
+            serve(tmp_path / "bundle")
+        return
+    for bundles_given, origin in ([tmp_path / "bundle"], "bundle"), ([], "disk"):
+        engine = xqajit.Engine(tmp_path / "rank", bundles=bundles_given, allow_compile=False)
+        assert engine.compile(ToySpec(), "sm_80").origin == origin
+
+
+def test_blackwell_takes_a_fixed_compilers_kernel_before_any_faulty_one(tmp_path, as_nvrtc, cache_dir):
+    for version in "13.2.86", "13.0.88":  # the faulty one exports last, and fills the disk cache
+        as_nvrtc(version)
+        run("warm", *TOY, "--arch", "sm_120", "--export", tmp_path / "bundle")
+    engine = xqajit.Engine(bundles=[tmp_path / "bundle"])
+    built = {arch: engine.compile(ToySpec(), arch) for arch in ("sm_80", "sm_120")}
+    assert [artifact.origin for artifact in built.values()] == ["disk", "bundle"]
+    assert [Store(cache_dir).read(artifact.key).compiler for artifact in built.values()] == ["13.0.88", "13.2.86"]
+
+
+@pytest.mark.parametrize(
+    ("version", "arch", "count"), [("13.2.78", "sm_100", 1), ("13.2.86", "sm_100", 0), ("12.8.93", "sm_90a", 0)]
+)
+def test_compiling_for_blackwell_with_a_faulty_nvrtc_says_so_once(as_nvrtc, warned, version, arch, count):
+    as_nvrtc(version)
+    for factor in 2, 3:
+        xqajit.Engine().compile(ToySpec(factor), arch)
+    assert sum("stale registers" in line and "XQAJIT_BUNDLES" in line for line in warned()) == count
+
+
+@pytest.mark.parametrize("label", ["[" * 100_000, '{"NVRTC": [], "compilers": [{}, 7, "13.x"]}', "7"], ids=len)
+def test_a_damaged_label_is_only_a_miss(folder, label):
+    (folder / bundles.LABEL).write_text(label)
+    with pytest.raises(xqajit.CacheMiss, match="damaged xqajit-bundle"):
+        serve(folder, factor=3)
+    run("warm", *TOY, "--export", folder)
+    assert Bundle(folder).problem() is None
+
+
 def test_a_web_server_can_hold_a_bundle(folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -116,7 +178,11 @@ def test_a_silent_store_is_waited_for_once_and_its_password_is_not_shown(monkeyp
 def test_an_export_waits_once_for_a_store_that_stops_answering(tmp_path, monkeypatch):
     asked, local = [], type(fsspec.filesystem("file"))
     monkeypatch.setattr(bundles, "ANSWER_SECONDS", 1.1)
-    monkeypatch.setattr(local, "cat_file", lambda _, path: (asked.append(path), time.sleep(3)))
+
+    def read(_, path):  # it stops after the export has begun
+        return b"{}" if path.endswith(bundles.LABEL) else (asked.append(path), time.sleep(3))
+
+    monkeypatch.setattr(local, "cat_file", read)
     found = rows("warm", *TOY, "--set", "factor=2,3,4", "--jobs", 1, "--export", tmp_path / "mount", status=1)
     assert len(asked) == 1 and all("no answer within" in row["failure"] for row in found)
 

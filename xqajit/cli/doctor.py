@@ -9,7 +9,7 @@ import click
 
 from xqajit.cli import options, output
 from xqajit.errors import CompileError, Error
-from xqajit.jit import nvrtc, settings
+from xqajit.jit import compilers, nvrtc, settings
 from xqajit.jit.arch import Arch
 from xqajit.jit.bundle import Bundle
 from xqajit.jit.store import Store
@@ -89,7 +89,20 @@ def _nvrtc() -> Finding:
     for number in (int(arch.removeprefix("sm_")) for arch in driver.archs):
         if number >= 80 and Arch(number) not in nvrtc.supported_archs():
             return Finding("fault", f"{version} does not know sm_{number}", "pip install -U 'cuda-toolkit[nvrtc]'")
+    archs = [Arch(int(arch.removeprefix("sm_"))) for arch in driver.archs] or nvrtc.supported_archs()
+    if faulty := [arch for arch in archs if compilers.is_faulty(version, arch)]:
+        return _faulty_compiler(version, faulty[0])
     return Finding("ok", f"{version}, for {', '.join(map(str, nvrtc.supported_archs()))}")
+
+
+def _faulty_compiler(version: str, arch: Arch) -> Finding:
+    fault = compilers.describe_fault(version)
+    if not devices.probe().archs:
+        return Finding("note", fault, f"to build for those GPUs, {compilers.WAY_OUT}")
+    bundled = [each for location in settings.bundles() for each in Bundle(location).newer_compilers()]
+    if fixed := [each for each in bundled if not compilers.is_faulty(each, arch)]:
+        return Finding("note", f"{fault}, but a bundle from NVRTC {fixed[0]} comes first for the kernels that it has")
+    return Finding("fault", fault, compilers.WAY_OUT)
 
 
 def _cupy_packages() -> dict[str, str]:

@@ -32,7 +32,11 @@ class Arch:
     @property
     def target(self) -> str:
         """For the compiler. The `a` unlocks the instructions that later chips need not have."""
-        return f"sm_{self.number}a" if self.number in _BLACKWELL else str(self)
+        return f"sm_{self.number}a" if self.is_blackwell else str(self)
+
+    @property
+    def is_blackwell(self) -> bool:
+        return self.number in _BLACKWELL
 
     @property
     def has_wgmma(self) -> bool:
@@ -52,7 +56,7 @@ class Arch:
 
     @property
     def has_fp4_cvt(self) -> bool:
-        return self.number in _BLACKWELL
+        return self.is_blackwell
 
     @property
     def shared_bytes_per_sm(self) -> int:

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal
 
-from xqajit.jit import nvrtc
+from xqajit.jit import compilers, nvrtc
 from xqajit.jit.arch import Arch
 
 Origin = Literal["memory", "disk", "bundle", "compiled"]
@@ -24,6 +24,8 @@ class Artifact:
     compile_seconds: float  # when it was compiled, wherever that was
 
 
-def key_of(source: str, arch: Arch) -> str:
-    """The options name the architecture."""
-    return hashlib.sha256(json.dumps([nvrtc.version(), nvrtc.options(arch)]).encode() + source.encode()).hexdigest()
+def key_of(source: str, arch: Arch, compiler: str | None = None) -> str:
+    """Under the loaded NVRTC, or under another version. The options name the architecture."""
+    compiler = compiler or nvrtc.version()
+    how = [compiler, nvrtc.options(arch, compilers.numbers(compiler))]
+    return hashlib.sha256(json.dumps(how).encode() + source.encode()).hexdigest()

@@ -73,12 +73,12 @@ def foresee(supply: Supply, spec: Spec, arch: Arch) -> Built:
     """Compiles and writes nothing. The origin is None for a kernel that would be compiled."""
     built = Built(spec, arch)
     try:
-        keys = [supply.order(each, arch).key for each in kernels_of(spec, arch)]
+        orders = [supply.order(each, arch) for each in kernels_of(spec, arch)]
     except Error as error:
         built.failure = str(error).rstrip()
         return built
-    built.key, *built.companion_keys = keys
-    absent = [key for key in keys if not supply.store.get(key)]
-    if all(any(bundle.get(key) for bundle in supply.bundles) for key in absent):
-        built.origin = "bundle" if absent else "disk"
+    built.key, *built.companion_keys = (order.key for order in orders)
+    origins = {found and found[1] for found in map(supply.look_up, orders)}
+    if None not in origins:
+        built.origin = "bundle" if "bundle" in origins else "disk"
     return built

@@ -10,17 +10,18 @@ from contextlib import suppress
 from typing import Any
 
 from xqajit.errors import InputError
-from xqajit.jit import nvrtc
+from xqajit.jit import compilers, nvrtc
 from xqajit.jit.entry import FORMAT, SUFFIX, DamagedEntry, Entry
 from xqajit.jit.threads import fork_waits, within
 
 logger = logging.getLogger("xqajit")
 
-LABEL = "xqajit-bundle.json"  # who exported last; read only to explain a miss
+LABEL = "xqajit-bundle.json"  # who exported last, and with which compilers anyone has
 ANSWER_SECONDS = 8.0
 UPLOAD_SECONDS = 60.0
 REST_SECONDS = 60.0  # after a slow failure, so that not every kernel waits for a store that is down
 _SLOW_SECONDS = 1.0
+_MOST_COMPILERS = 16  # each costs a request for a kernel that the bundle lacks
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
@@ -37,6 +38,7 @@ class Bundle:
             raise InputError(f"bundle={str(self).partition('?')[0]}?… must name a folder, without a query")
         self._reasons: dict[str, str] = {}  # why a key could not be read, as the rest of a sentence
         self._warned = False
+        self._compilers: list[str] | None = None
         self._slow_failure, self._resting_until = "", 0.0
         self._file_system()  # so that a missing package shows at start-up
 
@@ -58,6 +60,21 @@ class Bundle:
                 logger.warning("the bundle %s %s", self, self._reasons[key])
         return None
 
+    def newer_compilers(self) -> list[str]:
+        """The newer versions of the loaded NVRTC's major release that have exported here, the newest first."""
+        if self._compilers is None:
+            with suppress(Exception):  # `get` reports a store that is down, and the next kernel asks again
+                self._compilers = self._read_compilers()
+        return [each for each in self._compilers or () if compilers.is_newer_release(each, nvrtc.version())]
+
+    def _read_compilers(self) -> list[str]:
+        try:
+            label = json.loads(self._read(LABEL))
+            named = {each for each in [label["NVRTC"], *label.get("compilers", ())] if compilers.numbers(each)}
+        except (FileNotFoundError, PermissionError, ValueError, KeyError, TypeError, RecursionError):
+            return []
+        return sorted(named, key=compilers.numbers, reverse=True)[:_MOST_COMPILERS]
+
     def why_missing(self, key: str) -> str:
         return f"The bundle {self} {self._reasons.get(key) or self.problem() or 'lacks it'}."
 
@@ -68,12 +85,13 @@ class Bundle:
             theirs = {name: label[name] for name in _label()}
         except FileNotFoundError:
             return f"does not exist, or was not made by `xqajit warm --export`: it has no {LABEL}"
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             return f"has a damaged {LABEL}; export it again"
         except Exception as error:
             return f"cannot be read: {describe(error)}"
         for name, ours in _label().items():
-            if theirs[name] != ours:
+            has_usable_compiler = name == "NVRTC" and (self.newer_compilers() or ours in (self._compilers or ()))
+            if theirs[name] != ours and not has_usable_compiler:
                 return (
                     f"was exported with {name} {theirs[name]}, and this process has {name} {ours}; "
                     f"install the same {name} version on both sides, or export it again"
@@ -87,7 +105,8 @@ class Bundle:
         system, root = self._file_system()
         if not system.async_impl:  # an object store has no folders, and this would create a mistyped bucket
             self._ask(ANSWER_SECONDS, lambda: system.makedirs(root, exist_ok=True))
-        self._write(LABEL, json.dumps(_label()).encode() + b"\n", ANSWER_SECONDS)
+        label = _label() | {"compilers": list(dict.fromkeys([nvrtc.version(), *self._read_compilers()]))}
+        self._write(LABEL, json.dumps(label).encode() + b"\n", ANSWER_SECONDS)
 
     def put(self, entry: Entry) -> None:
         """Leaves a whole file as it is, and replaces a damaged one."""

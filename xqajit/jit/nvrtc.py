@@ -60,7 +60,7 @@ def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
 
 @cache
 @fork_waits()
-def _base_options() -> list[str]:
+def _loaded_release() -> tuple[int, ...]:
     try:
         release = _check(*nvrtc.nvrtcVersion())
     except RuntimeError as error:
@@ -69,6 +69,10 @@ def _base_options() -> list[str]:
         ) from error
     if release < (12, 8):
         raise CompileError(f"NVRTC {release[0]}.{release[1]} was loaded, and xqajit needs 12.8 or later")
+    return release
+
+
+def _base_options(release: tuple[int, ...]) -> list[str]:
     # NVRTC's own cache calls cuInit, which breaks a process that forks later.
     return ["--std=c++17", "--minimal", *(["--no-cache"] if release >= (12, 9) else [])]
 
@@ -76,17 +80,19 @@ def _base_options() -> list[str]:
 @cache
 def version() -> str:
     """The loaded compiler's version. nvrtcVersion lacks the patch number, which the header of any PTX has."""
-    _, ptx, _ = _run("", [*_base_options(), "--gpu-architecture=compute_80"])
+    _, ptx, _ = _run("", [*_base_options(_loaded_release()), "--gpu-architecture=compute_80"])
     return re.findall(r"release [\d.]+, V([\d.]+)", ptx)[0]
 
 
-def options(arch: Arch) -> list[str]:
+def options(arch: Arch, release: tuple[int, ...] = ()) -> list[str]:
+    """Those of the loaded compiler, or of another release."""
+    base = _base_options(release or _loaded_release())
     # Line information lets the emulator, compute-sanitizer and profilers point at the source; the code is the same.
-    return [*_base_options(), f"--gpu-architecture={arch.target}", "--generate-line-info", "--ptxas-options=--verbose"]
+    return [*base, f"--gpu-architecture={arch.target}", "--generate-line-info", "--ptxas-options=--verbose"]
 
 
 def supported_archs() -> list[Arch]:
-    _base_options()  # which explains a library that does not load
+    _loaded_release()  # which explains a library that does not load
     return [Arch(number) for number in _check(*nvrtc.nvrtcGetSupportedArchs()) if number >= 80]
 
 

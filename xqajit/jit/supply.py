@@ -3,12 +3,13 @@
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from xqajit.errors import CacheMiss, InputError
-from xqajit.jit import nvrtc, settings
+from xqajit.jit import compilers, nvrtc, settings
 from xqajit.jit.arch import Arch
 from xqajit.jit.artifact import Artifact, Origin, key_of
 from xqajit.jit.bundle import Bundle
@@ -77,13 +78,28 @@ class Supply:
         self._templates.keep()
         return found
 
-    def _find(self, order: Order) -> tuple[Entry, Origin]:
-        if entry := self.store.get(order.key):
-            return entry, "disk"
+    def look_up(self, order: Order) -> tuple[Entry, Origin] | None:
+        """Compiles and writes nothing. A kernel from a faulty compiler is taken only where there is no other."""
+        faulty = None
+        for entry, origin in self._copies_of(order):
+            if entry and not compilers.is_faulty(entry.compiler, order.arch):
+                return entry, origin
+            faulty = faulty or (entry and (entry, origin))
+        return faulty
+
+    def _copies_of(self, order: Order) -> Iterator[tuple[Entry | None, Origin]]:
+        yield self.store.get(order.key), "disk"
         for bundle in self.bundles:
-            if entry := bundle.get(order.key):
-                self.store.put(entry)
-                return entry, "bundle"
+            yield bundle.get(order.key), "bundle"
+            for compiler in bundle.newer_compilers():
+                entry = bundle.get(key_of(order.source, order.arch, compiler))
+                yield entry and replace(entry, key=order.key), "bundle"  # so that the disk cache can serve it alone
+
+    def _find(self, order: Order) -> tuple[Entry, Origin]:
+        if found := self.look_up(order):
+            if found[1] == "bundle":
+                self.store.put(found[0])
+            return found
         nvrtc.require_support(order.arch)
         if not self.allow_compile:
             raise self._miss(order)
@@ -124,7 +140,15 @@ class Supply:
         return f"The cache {store.root} lacks it."
 
 
+@cache
+def _warn_once(fault: str) -> None:
+    logger.warning("%s, which may give wrong results; %s", fault, compilers.WAY_OUT)
+
+
 def _compile(order: Order) -> Entry:
+    if compilers.is_faulty(nvrtc.version(), order.arch):
+        with thread_lock("warning"):
+            _warn_once(compilers.describe_fault(nvrtc.version()))
     started = time.perf_counter()
     binary = nvrtc.compile_source(order.source, order.arch)
     seconds = round(time.perf_counter() - started, 3)
