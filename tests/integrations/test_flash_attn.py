@@ -379,3 +379,68 @@ NEW = {"k": random(2, 1, 2, 16), "v": random(2, 1, 2, 16)}
 def test_refusals(fa, call, options, message):
     with pytest.raises(xqajit.InputError, match=message):
         getattr(fa, call)(random(2, 1, 4, 16), *random(2, 2, 16, 2, 16), **options)
+
+
+def test_one_split_gives_a_token_the_same_bits_in_any_batch_and_chunk(emulated):
+    """The deterministic modes of vLLM and SGLang rely on it."""
+    torch.manual_seed(0)
+    q, (k, v), lens = random(2, 2, 4, 16), random(2, 2, 1200, 2, 16), ints(1200, 700)
+    cached = partial(flash_attn.flash_attn_with_kvcache, causal=True, num_splits=1, engine=emulated(sm_count=8))
+    batch = cached(q, k, v, cache_seqlens=lens)
+    assert batch[:1, :1].equal(cached(q[:1, :1], k[:1], v[:1], cache_seqlens=lens[:1] - 1))
+    packed = flash_attn.flash_attn_varlen_func(
+        q[1],
+        k[1:],
+        v[1:],
+        ints(0, 2),
+        None,
+        2,
+        seqused_k=lens[1:],
+        causal=True,
+        num_splits=1,
+        engine=emulated(sm_count=3),
+    )
+    assert batch[1].equal(packed)
+
+
+@pytest.mark.parametrize("rotates", [False, True])
+def test_uint8_is_e4m3_in_every_argument(fa, rotates):
+    q, new, caches = random(1, 2, 4, 16).to(FP8), random(2, 1, 2, 2, 16).to(FP8), random(2, 1, 32, 2, 16).to(FP8)
+    angles, as_bytes = torch.rand(32, 8), caches.clone().view(torch.uint8)
+    options = {"cache_seqlens": ints(7)} | ({"rotary_cos": angles.cos(), "rotary_sin": angles.sin()} if rotates else {})
+    expected, _ = fa.cached(q, *caches, *new, **options)
+    assert fa.cached(q.view(torch.uint8), *as_bytes, *new.view(torch.uint8), **options)[0].equal(expected)
+    assert as_bytes.equal(caches.view(torch.uint8))
+    assert rotates or as_bytes[:, :, 7:9].equal(new.view(torch.uint8))
+    assert fa.dense(q.view(torch.uint8), *as_bytes)[0].equal(fa.dense(q, *caches)[0])
+
+
+@pytest.mark.parametrize("new_tokens", [2, 3], ids=["stored by attention", "stored before it"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"softcap": -1.0},
+        {"softmax_scale": float("nan")},
+        {"alibi_slopes": torch.zeros(3)},
+        {"s_aux": torch.zeros(5)},
+        {"out": torch.zeros(1)},
+        {"out": torch.zeros(1, 1, 4, 16).half().expand(1, 2, 4, 16)},
+        {"qv": torch.zeros(1)},
+        {"num_splits": "one"},
+        {"engine": "default"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_refused_call_stores_nothing(fa, options, new_tokens):
+    caches = torch.zeros(2, 1, 32, 2, 16).half()
+    with pytest.raises(xqajit.InputError):
+        fa.cached(random(1, 2, 4, 16), *caches, *random(2, 1, new_tokens, 2, 16), cache_seqlens=ints(7), **options)
+    assert not caches.any()
+
+
+def test_a_call_whose_attention_kernel_is_missing_stores_nothing(fa, tmp_path):
+    xqajit.Engine(tmp_path).compile(xqajit.AppendSpec(16, "float16"), "sm_90a")
+    engine, caches = xqajit.Engine(tmp_path, allow_compile=False), torch.zeros(2, 1, 32, 2, 16).half()
+    with pytest.raises(xqajit.CacheMiss, match="decode"):
+        fa.cached(random(1, 2, 4, 16), *caches, *random(2, 1, 3, 2, 16), cache_seqlens=ints(7), engine=engine)
+    assert not caches.any()

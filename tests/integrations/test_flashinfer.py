@@ -92,6 +92,24 @@ def test_scales(kv_dtype, form):
     assert_close(result, reference(query, cache, 0.3) * 1.4)
 
 
+@pytest.mark.parametrize(("size", "scale"), [(9000, 1.0), (1e-4, 1e-4), (1, -0.3), (1, 0.0)])
+def test_a_tensor_scale_neither_overflows_q_nor_rounds_it(size, scale):
+    query, cache = inputs()
+    query = (query.clamp(-3, 3) * size).half()
+    cache[:, 0] *= min(1 / size / (abs(scale) or 1) / 4, 1e4)
+    result = call(query, cache, bmm1_scale=torch.tensor(scale))
+    assert_close(result, reference(query, cache, scale))
+
+
+@pytest.mark.parametrize("count", [{}, {"q_len_per_req": None}])
+def test_offsets_need_no_count_unless_a_mask_has_its_width(count):
+    (query, cache), drafts = inputs(4), [[[1]], CHAIN]
+    offsets = torch.tensor([0, 1, 4], dtype=torch.int32)
+    assert_close(call(query, cache, q_cu_seq_lens=offsets, **count), reference(query, cache, 1.0, drafts))
+    with pytest.raises(xqajit.InputError, match="q_len_per_req"):
+        call(query, cache, q_cu_seq_lens=offsets, mask=packed(drafts), **count)
+
+
 def test_an_fp8_out_holds_bmm2_scale_times_the_product():
     (query, cache), out = inputs(kv_dtype=FP8), torch.empty(2, 4, 16, dtype=FP8)
     assert call(query, cache, bmm1_scale=0.3, bmm2_scale=40.0, o_scale=0.1, out=out) is out

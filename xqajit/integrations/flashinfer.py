@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xqajit import decode_attention
+from xqajit import Variant, decode_attention
 from xqajit.errors import InputError
 from xqajit.ops import checks
 
 Scale = float | Tensor
 _FOUR_BITS = (torch.uint8, torch.float4_e2m1fn_x2)
+# Only an 8-bit cache has a scale that the kernel reads from the device. In q, one could overflow and would be rounded.
+_SCALED_LOGITS = Variant(score=lambda score, b, h, q, k, scale: score * scale)
 
 
 def xqa_batch_decode_with_kv_cache(
@@ -38,6 +40,12 @@ def xqa_batch_decode_with_kv_cache(
 
     `workspace_buffer`, `max_seq_len` and `enable_pdl` cannot change a result, and our kernel has no use for them.
     """
+    count = checks.integer("q_len_per_req", 1 if q_len_per_req is None else q_len_per_req, int(q_cu_seq_lens is None))
+    if q_cu_seq_lens is not None and count == 1:  # the default, which says nothing of the longest request
+        if mask is not None:
+            raise InputError("mask and q_cu_seq_lens need q_len_per_req, the most tokens of a request, above 1")
+        _require_tensors(query=query)
+        count = len(query) if query.ndim else 1
     return _decode(
         query,
         kv_cache,
@@ -49,9 +57,7 @@ def xqa_batch_decode_with_kv_cache(
         out=out,
         sinks=sinks,
         kv_layout=kv_layout,
-        count=checks.integer(
-            "q_len_per_req", 1 if q_len_per_req is None else q_len_per_req, int(q_cu_seq_lens is None)
-        ),
+        count=count,
         o_scale=o_scale,
         mask=mask,
         kv_cache_sf=kv_cache_sf,
@@ -229,9 +235,7 @@ def _decode(
     if isinstance(bmm1_scale, Tensor) and quantized:
         options |= {"scale": 1.0, "k_scale": bmm1_scale}
     elif isinstance(bmm1_scale, Tensor):
-        # Only an 8-bit cache has a scale that the kernel reads. The usual value leaves q as it is.
-        options["scale"] = query.shape[-1] ** -0.5
-        query = (query.float() * (bmm1_scale / options["scale"])).to(query.dtype)
+        options |= {"scale": 1.0, "variant": _SCALED_LOGITS, "variant_args": (bmm1_scale,)}
 
     result = decode_attention(
         query,

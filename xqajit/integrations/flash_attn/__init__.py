@@ -39,7 +39,7 @@ def flash_attn_func(
     arguments.refuse_training(dropout_p, return_attn_probs)
     arguments.require_tensors(4, q=q, k=k, v=v)
     options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
-    return attend(Tokens(q), Keys(dense_rows(k), dense_rows(v)), options)
+    return attend(Tokens.of_queries(q, None, None), Keys(dense_rows(k), dense_rows(v)), options)
 
 
 def flash_attn_varlen_func(
@@ -115,7 +115,9 @@ def flash_attn_with_kvcache(
     """Attends to a cache, after storing `k` and `v` behind its first `cache_seqlens` tokens."""
     if cache_leftpad is not None:
         raise InputError("cache_leftpad is not supported; start each sequence at the cache's first token")
-    options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
+    options = Options.of(
+        softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords, num_splits
+    )
     queries = Tokens.of_queries(q, cu_seqlens_q, max_seqlen_q)
     arguments.require_tensors(4, k_cache=k_cache, v_cache=v_cache)
     arguments.refuse_gradients(q=q, k=k, v=v, k_cache=k_cache, v_cache=v_cache)
@@ -141,7 +143,10 @@ def flash_attn_with_kvcache(
         queries, new = turn(queries, advancing=options.is_local), turn(new, advancing=True)
     if _is_one_step(queries, new, keys, options):
         return attend(queries, replace(keys, lengths=keys.lengths + k.shape[1]), options, k_new=new.x, v_new=v)
-    return attend(queries, cache.append(keys, new, v, options.engine), options)
+    longer = cache.extended(keys, new)
+    attend(queries, longer, replace(options, engine=options.engine.checker()))  # so that a refused call stores nothing
+    cache.append(keys, new, v, options.engine)
+    return attend(queries, longer, options)
 
 
 def _is_one_step(queries: Tokens, new: Tokens, keys: Keys, options: Options) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from xqajit.errors import InputError
-from xqajit.jit.engine import Engine
+from xqajit.jit.engine import Engine, default_engine
 from xqajit.ops import checks
 
 
@@ -27,7 +27,7 @@ class Keywords(TypedDict, total=False):
     engine: Engine | None
 
 
-# They steer FlashAttention's own kernels, and change no result.
+# They steer FlashAttention's own kernels. Only num_splits=1 promises something about the result.
 _HINTS = frozenset({"fa_version", "num_splits", "pack_gqa", "scheduler_metadata", "sm_margin"})
 # Features that we lack. Servers pass them all the same, turned off by None or by these values.
 _OFF = {"cp_world_size": 1, "cp_rank": 0} | dict.fromkeys(
@@ -55,7 +55,8 @@ class Options:
     v_descale: Tensor | None
     out: Tensor | None
     return_lse: bool
-    engine: Engine | None
+    unsplit: bool  # deterministic modes rely on num_splits=1 for bits that depend on no other token
+    engine: Engine
 
     @classmethod
     def of(
@@ -67,6 +68,7 @@ class Options:
         alibi_slopes: Tensor | None,
         return_lse: bool,
         keywords: Keywords,
+        num_splits: object = None,
     ) -> Self:
         given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
         for name in keywords.keys() - _TAKEN:
@@ -78,7 +80,10 @@ class Options:
             raise InputError("qv and q_v are two names of one argument; give one")
         for name in given.keys() & {"qv", "q_v", "q_descale", "k_descale", "v_descale", "out"}:
             require_tensors(None, **{name: given[name]})
+        if not isinstance(engine := given.get("engine") or default_engine(), Engine):
+            raise InputError(f"engine={engine!r} must be an xqajit.Engine")
         left, right = _window(window_size)
+        num_splits = given.get("num_splits", num_splits)
         return cls(
             scale=scale,
             scale_counts_qv="qv" in given,
@@ -94,7 +99,8 @@ class Options:
             v_descale=given.get("v_descale"),
             out=given.get("out"),
             return_lse=bool(return_lse),
-            engine=given.get("engine"),
+            unsplit=num_splits is not None and checks.integer("num_splits", num_splits, -1) == 1,
+            engine=engine,
         )
 
     @property
@@ -122,10 +128,10 @@ class Tokens:
     def of_queries(cls, q: Tensor, offsets: Tensor | None, most: int | Tensor | None) -> Self:
         require_tensors(4 if offsets is None else 3, q=q)
         if offsets is None:
-            return cls(q)  # its shape gives max_seqlen_q
+            return cls(typed(q))  # its shape gives max_seqlen_q
         require_tensors(1, cu_seqlens_q=offsets)
         checked = integers("cu_seqlens_q", offsets, max(len(offsets), 1))
-        return cls(q, checked, checks.integer("max_seqlen_q", bound(most, q), 0))
+        return cls(typed(q), checked, checks.integer("max_seqlen_q", bound(most, q), 0))
 
     @property
     def sequences(self) -> int:
@@ -191,6 +197,11 @@ def table(block_table: Tensor | None, page_table: Tensor | None) -> Tensor | Non
     if given.dtype != torch.int32:
         raise InputError(f"{name} has type {given.dtype}; it must be torch.int32")
     return dense_rows(given)
+
+
+def typed(x: Tensor) -> Tensor:
+    """uint8 stands for e4m3, and torch would convert it as integers."""
+    return x.view(torch.float8_e4m3fn) if x.dtype == torch.uint8 else x
 
 
 def dense_rows(x: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Resu
         "q_offsets": queries.offsets,
         "max_q_len": queries.most,
         "lse": None if lse is None else lse.transpose(-1, -2),
+        "batch_invariant": options.unsplit and "tokens",
         "engine": options.engine,
     }
     if qv is not None:

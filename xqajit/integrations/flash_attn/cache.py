@@ -8,7 +8,7 @@ from torch import Tensor
 
 import xqajit
 from xqajit.errors import InputError
-from xqajit.integrations.flash_attn.arguments import Tokens, dense_rows, integers, require_tensors
+from xqajit.integrations.flash_attn.arguments import Tokens, dense_rows, integers, require_tensors, typed
 from xqajit.ops import checks
 from xqajit.ops.pages import is_page_size
 
@@ -99,14 +99,14 @@ def new_keys(k: Tensor, v: Tensor, offsets: Tensor | None, keys: Keys, batch: in
     require_tensors(4 if offsets is None else 3, k=k, v=v)
     leading = (batch, k.shape[1]) if offsets is None else (len(k),)
     for name, new, cache in (("k", k, keys.k), ("v", v, keys.v)):
-        if new.shape != (shape := (*leading, *cache.shape[2:])) or new.dtype != cache.dtype:
+        if new.shape != (shape := (*leading, *cache.shape[2:])) or typed(new).dtype != typed(cache).dtype:
             raise InputError(f"{name} is {new.dtype} {list(new.shape)}; it must be {cache.dtype} {list(shape)}")
     if batch and not _capacity(keys.k, keys.table):
         raise InputError("k was given, but k_cache and block_table leave a sequence room for no token")
-    return Tokens(dense_rows(k), integers("cu_seqlens_k_new", offsets, batch + 1))
+    return Tokens(dense_rows(typed(k)), integers("cu_seqlens_k_new", offsets, batch + 1))
 
 
-def append(keys: Keys, new: Tokens, values: Tensor, engine: "xqajit.Engine | None") -> Keys:
+def append(keys: Keys, new: Tokens, values: Tensor, engine: "xqajit.Engine") -> None:
     """Stores the new tokens behind each sequence. One that does not fit is skipped, and its sequence becomes NaN."""
     assert keys.lengths is not None
     (owners, indices), size = new.places(), keys.k.shape[1]
@@ -116,8 +116,13 @@ def append(keys: Keys, new: Tokens, values: Tensor, engine: "xqajit.Engine | Non
     fits = (indices >= 0) & (held >= 0) & (positions < size * width)
     slots = torch.where(fits, pages * size + positions % size, -1).flatten()
     # fp8 tokens are already scaled, and bfloat16 holds them exactly.
-    k, v = (dense_rows(x.bfloat16() if x.dtype.itemsize == 1 else x).flatten(0, -3) for x in (new.x, values))
+    k, v = (dense_rows(x.bfloat16() if x.dtype.itemsize == 1 else x).flatten(0, -3) for x in (new.x, typed(values)))
     xqajit.append_kv(k, v, keys.k, keys.v, slots, engine=engine)
+
+
+def extended(keys: Keys, new: Tokens) -> Keys:
+    """The sequences as they are once `append` has stored the new tokens."""
+    assert keys.lengths is not None
     lengths = keys.lengths + (new.x.shape[1] if new.offsets is None else new.packed_counts)
     lengths = torch.where(keys.lengths < 0, -lengths.abs(), lengths)  # a bad length stays bad, and 0 is padding
     return replace(keys, lengths=lengths if new.offsets is None else torch.where(new.packed_counts < 0, -1, lengths))

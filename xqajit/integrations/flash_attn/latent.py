@@ -19,7 +19,7 @@ def joined(q: Tensor, qv: Tensor, keys: Keys) -> Keys:
     k, v = keys.k, keys.v
     if k.dtype.itemsize == 1:
         raise InputError(f"qv needs 16-bit keys, as in FlashAttention, and they are {k.dtype}")
-    if qv.dtype != q.dtype or qv.shape != (shape := (*q.shape[:-1], v.shape[-1])):
+    if qv.shape != (shape := (*q.shape[:-1], v.shape[-1])) or qv.dtype != q.dtype:
         raise InputError(f"qv is {qv.dtype} {list(qv.shape)}; it must be {q.dtype} {list(shape)}")
     if k.dtype != v.dtype or k.shape[:-1] != v.shape[:-1]:
         raise InputError(f"k is {k.dtype} {list(k.shape)} and v {v.dtype} {list(v.shape)}; only their sizes may differ")

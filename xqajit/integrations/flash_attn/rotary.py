@@ -30,6 +30,8 @@ class Tables:
         pairs, size = self.cos.shape[1], tokens.x.shape[-1]
         if 2 * pairs > size:
             raise InputError(f"rotary_cos has {pairs} pairs, and a head only {size} elements")
+        if not tokens.x.is_floating_point():
+            raise InputError(f"rotary_cos cannot rotate tokens of {tokens.x.dtype}; rotate them before you quantize")
         owners, indices = tokens.places()
         positions = self.starts[owners] + indices * advancing
         rows = positions.clamp(0, len(self.cos) - 1)
