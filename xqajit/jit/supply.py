@@ -82,9 +82,11 @@ class Supply:
         """Compiles and writes nothing. A kernel from a faulty compiler is taken only where there is no other."""
         faulty = None
         for entry, origin in self._copies_of(order):
-            if entry and not compilers.is_faulty(entry.compiler, order.arch):
+            if entry is None:
+                continue
+            if not compilers.is_faulty(entry.compiler, order.arch):
                 return entry, origin
-            faulty = faulty or (entry and (entry, origin))
+            faulty = faulty or (entry, origin)
         return faulty
 
     def _copies_of(self, order: Order) -> Iterator[tuple[Entry | None, Origin]]:
