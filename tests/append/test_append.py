@@ -140,3 +140,14 @@ def test_widths_that_do_not_add_up_are_refused(engine):
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_stack_frame(emulated, arch):
     assert not any(emulated().compile(spec, arch).stack_bytes for spec in SPECS)
+
+
+@pytest.mark.parametrize("bad", [0, -1, 1e-40, np.inf])
+def test_a_scale_that_the_host_refuses_stores_nan(engine, bad):
+    e4m3, slots = dtypes.NUMPY["float8_e4m3"], np.int32([0])
+    k, caches, rope = np.ones((1, 2, 64), np.float16), np.zeros((2, 1, 1, 2, 64), e4m3), Rope(64)
+    xqajit.append_kv(k, k, *caches, slots, k_scale=np.float32([bad, 1]), rope=rope, positions=slots, engine=engine)
+    assert np.isnan(caches[0, 0, 0, 0]).all() and (caches.reshape(4, 64)[1:] == 1).all()
+    latents = np.zeros((1, 1, 128), e4m3)
+    xqajit.append_mla(k[:, 0], k[:, 1], latents, slots, kv_scale=np.float32([bad]), engine=engine)
+    assert np.isnan(latents).all()

@@ -61,3 +61,9 @@ def test_hopper_gathers_what_tma_cannot_copy(emulated, kv_dtype, page_size):
     spec = xqajit.MlaSpec(16, kv_dtype=kv_dtype, page_size=page_size)
     opcodes = profiled(build(spec, "sample", [200, 0, 70], 1), emulated(), xqajit.mla_decode).opcodes
     assert {name.split(".")[0] for name in opcodes} & {"wgmma", "mma"} == {"wgmma"}
+
+
+@pytest.mark.parametrize("name", ["q_scale", "kv_scale"])
+def test_a_scale_of_zero_in_an_array_is_bad_data(emulated, name):
+    case = build(xqajit.MlaSpec(128, dtype="fp8", page_size=64), "sample", [20], 1, **{name: np.float32([0])})
+    assert np.isnan(xqajit.mla_decode(**case.arguments, engine=emulated("sm_120"))[0]).all()

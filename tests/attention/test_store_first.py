@@ -81,3 +81,12 @@ def test_a_decode_still_takes_one_launch(emulated, monkeypatch):
     monkeypatch.setattr(engine.emulator, "launch", lambda *given, **named: launches.append(launch(*given, **named)))
     check(sample(APPENDING, [20, 9]), engine)
     assert len(launches) == 1
+
+
+def test_samples_of_one_prompt_may_all_bring_its_tokens(engine):
+    q, k_new, v_new = (np.tile(x, (2, 1, 1)) for x in np.random.default_rng(0).standard_normal((3, 5, 2, 64)))
+    q, k_new, v_new = (x.astype(np.float16) for x in (q.repeat(4, 1), k_new, v_new))
+    step = {"page_table": np.int32([[0], [0]]), "q_offsets": np.int32([0, 5, 10]), "k_new": k_new, "v_new": v_new}
+    out = xqajit.decode_attention(q, *np.zeros((2, 1, 16, 2, 64), np.float16), np.int32([5, 5]), **step, engine=engine)
+    want, _ = attend(q[:5], k_new[:5], v_new[:5], 1 / 8, hide(causal_visibility(5, 5)[0]))
+    assert relative_error(out, np.tile(want, (2, 1, 1))) < 2e-3

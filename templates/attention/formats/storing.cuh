@@ -23,8 +23,9 @@ INLINE void put_{{ name }}(const NewPair& pair, int row, u8* tile) {
 }
 
 INLINE void store_{{ name }}(const Params& p, const Item& item, const NewPair& pair, int page, int token) {
-  Stored* to = reinterpret_cast<Stored*>(p.{{ side }} + cache_offset(item, p.{{ side }}_strides, page, token));
-  to[pair.columns.x] = pair.stored[0];
-  to[pair.columns.y] = pair.stored[1];
+  // Volatile, since sequences that share a prompt may each bring its tokens.
+  volatile Stored* to = reinterpret_cast<Stored*>(p.{{ side }} + cache_offset(item, p.{{ side }}_strides, page, token));
+  to[pair.columns.x].bits = pair.stored[0].bits;
+  to[pair.columns.y].bits = pair.stored[1].bits;
 }
 {% endfor %}

@@ -40,8 +40,9 @@ INLINE void put_{{ name }}s(const NewPair& pair, int row, u8* tile) {
 }
 
 INLINE void store_{{ name }}s(const Params& p, const Item& item, const NewPair& pair, int page, int token) {
-  p.{{ side }}[cache_offset(item, p.{{ side }}_strides, page, token) + pair.number] = pair.byte;
+  volatile u8 *bytes = p.{{ side }}, *scales = p.{{ side }}_blocks;  // sequences that share a prompt may each bring its tokens
+  bytes[cache_offset(item, p.{{ side }}_strides, page, token) + pair.number] = pair.byte;
   if (pair.leads_block())
-    p.{{ side }}_blocks[cache_offset(item, p.{{ side }}_block_strides, page, token) + pair.number / (BLOCK / 2)] = pair.scale;
+    scales[cache_offset(item, p.{{ side }}_block_strides, page, token) + pair.number / (BLOCK / 2)] = pair.scale;
 }
 {% endfor %}
