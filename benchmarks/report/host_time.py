@@ -4,7 +4,8 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache, partial
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -13,8 +14,8 @@ from unittest import mock
 import xqajit
 from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, VllmLayer
 from xqajit.integrations.vllm.calls import RecipeEngine
-from xqajit.jit import function
 from xqajit.jit.dispatch import Kernel
+from xqajit.jit.engine import default_engine
 from xqajit.runtime.gpu import GpuLauncher
 from xqajit.runtime.launcher import Launcher
 from xqajit.runtime.recipe import Launch
@@ -54,6 +55,18 @@ class DryRecipeEngine(DryEngine, RecipeEngine):
     pass
 
 
+@contextmanager
+def as_default(engine: xqajit.Engine) -> Iterator[None]:
+    """Most stand-ins take no engine, and the default one would emulate their launches."""
+    default_engine.cache_clear()
+    with mock.patch("xqajit.jit.engine.Engine", lambda: engine):
+        default_engine()
+    try:
+        yield
+    finally:
+        default_engine.cache_clear()
+
+
 def changing_counts(steps: int) -> Iterator[Counts]:
     """No two steps have the same number of tokens. A prompt fills whatever the decodes leave."""
     draw = random.Random(0)
@@ -72,9 +85,9 @@ def _seconds(calls: Sequence[Call]) -> float:
 def _turns(interface: Callable[[Counts], Call], repeats: int) -> Iterator[tuple[float, float]]:
     """The best times so far, with known counts and with new ones, after each turn of rounds."""
     steps, known, new = changing_counts(repeats * _ROUNDS_PER_TURN * _CALLS), math.inf, math.inf
-    engine = cache(DryEngine)  # of its own, since two interfaces may make the same call
+    engine = DryEngine()  # of its own, since two interfaces may make the same call
     for _ in range(repeats):
-        with mock.patch.object(function, "default_engine", engine):  # most stand-ins take no engine
+        with as_default(engine):
             for _ in range(_ROUNDS_PER_TURN):
                 calls = [interface(counts) for counts in islice(steps, _CALLS)]
                 new = min(new, _seconds(calls))

@@ -10,23 +10,26 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 import xqajit
-from benchmarks.report.host_time import DryEngine, DryRecipeEngine, changing_counts
+from benchmarks.report.host_time import DryEngine, DryRecipeEngine, as_default, changing_counts
 from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
 from xqajit.integrations.vllm.calls import RecipeEngine
-from xqajit.jit import function
-from xqajit.jit.dispatch import Dispatcher
-from xqajit.jit.tuned import TunedPlans
 from xqajit.runtime.launcher import NO_WORKSPACE
 
 
-class Recorder(Dispatcher):
+class Recorder(xqajit.Engine):
     """An engine and its launcher, which compiles nothing and notes all that a launch is told."""
 
     sm_count = 132
 
     def __init__(self, arch="sm_90a"):
-        super().__init__(lambda device: self, lambda spec, arch: spec, TunedPlans())
+        super().__init__()
         self.arch, self.noted, self.bodies_run = arch, [], 0
+
+    def _launcher_for(self, device):
+        return self
+
+    def _program_for(self, spec, arch):
+        return spec
 
     def _run_body(self, *arguments):
         self.bodies_run += 1
@@ -43,8 +46,7 @@ class Recorder(Dispatcher):
 
     def outcome(self, call):
         self.noted = []
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(function, "default_engine", lambda: self)
+        with as_default(self):
             try:
                 results = call()
             except xqajit.Error as error:
@@ -163,7 +165,7 @@ def test_a_check_still_holds_after_a_formula_has_served(message, tokens, lengths
 
 
 @pytest.mark.slow
-def test_memory_levels_off_over_20000_varied_steps(monkeypatch):
+def test_memory_levels_off_over_20000_varied_steps():
     """Without launches, through a vLLM layer and through a stand-in. It counts Python's blocks of memory."""
 
     def blocks_after(steps):
@@ -177,7 +179,7 @@ def test_memory_levels_off_over_20000_varied_steps(monkeypatch):
         return sys.getallocatedblocks()
 
     engine, layer, draw = DryEngine(), VllmLayer(DryRecipeEngine()), random.Random(0)
-    monkeypatch.setattr(function, "default_engine", lambda: engine)
-    start, half, end = blocks_after(100), blocks_after(9900), blocks_after(10000)
+    with as_default(engine):
+        start, half, end = blocks_after(100), blocks_after(9900), blocks_after(10000)
     assert end - half < 0.05 * (half - start)
     assert len(list(engine._artifacts)) < 10
