@@ -1,7 +1,8 @@
-"""Writing a file so that a failure leaves the previous one."""
+"""Writing and reading files with care."""
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,3 +23,12 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_private(folder: Path) -> None:
+    """Whoever can write to a folder of code chooses what we run."""
+    status = folder.stat()
+    if status.st_uid not in (os.geteuid(), 0):
+        raise PermissionError("it belongs to another user")
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError("other users can write to it; remove it, or chmod 700 it if you trust what it holds")

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from unittest import mock
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def rank(_):
 
 if __name__ == "__main__":
     # Python and the checkout may lie where only root can read, so one run loads them before the ranks change user.
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, XDG_CACHE_HOME=scratch):
         serve(xqajit.Engine(scratch, emulator=xqajit.Emulator("sm_90a", sm_count=1)))
     render.environment().auto_reload = False
     with multiprocessing.get_context("fork").Pool(8, maxtasksperchild=1) as pool:

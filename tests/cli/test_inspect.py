@@ -41,7 +41,7 @@ def test_show_starts_with_a_models_layers(monkeypatch, tmp_path):
     assert external.split() == ["external", *"-----", "0-2,4-6"]
     assert " ".join(attention.split()) == "gqa 16/4 256 0.0625 neox 64 theta=10000 axes=11/11/10 qk_norm 3,7"
     assert len(rows("show", tmp_path, "--arch", "sm_80")) == 1
-    monkeypatch.setattr(Supply, "order", None)
+    monkeypatch.setattr(Supply, "fetch", None)
     assert run("show", tmp_path, "--layers").stdout.splitlines()[-2] == attention
     run("show", *TOY, "--layers", status=2)
 

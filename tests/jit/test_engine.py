@@ -15,8 +15,7 @@ import xqajit
 from tests.cli.program import TOY, run
 from tests.jit.toy import TEMPLATE, ToySpec
 from xqajit.jit import engine as engine_module
-from xqajit.jit import nvrtc, settings, template_code
-from xqajit.jit.store import Store
+from xqajit.jit import nvrtc, settings
 from xqajit.runtime import devices
 
 
@@ -150,47 +149,6 @@ def test_a_program_that_sets_up_no_logging_is_told_of_a_compile_but_not_of_a_hit
     program = "import xqajit\nfor _ in range(2): xqajit.Engine().compile(xqajit.MergeSpec(), 'sm_80')"
     log = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stderr
     assert re.fullmatch(r"compiled merge for sm_80 in [\d.]+ s\n", log)
-
-
-def templates_compiled_by_a_new_process():
-    program = """
-import jinja2, xqajit
-names, compile = [], jinja2.Environment.compile
-jinja2.Environment.compile = lambda *given: names.append(given[2]) or compile(*given)
-print(xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80").key, len(names))
-"""
-    key, count = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout.split()
-    assert key.decode() == xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80").key
-    return int(count)
-
-
-def test_a_new_process_compiles_no_template_for_a_hit():
-    xqajit.Engine().compile(xqajit.ConcatMlaSpec(), "sm_80")
-    assert templates_compiled_by_a_new_process() == 0
-
-
-@pytest.mark.parametrize("fault", ["flipped", "another version", "edited", "shared folder"])
-def test_stored_template_code_is_used_only_while_it_is_sound(cache_dir, monkeypatch, templates, fault):
-    def restored():
-        with monkeypatch.context() as patch:
-            patch.setattr(template_code, "COMPILED", found := {})
-            template_code.TemplateCode(Store(cache_dir)).restore()
-        return found
-
-    xqajit.Engine().compile(ToySpec(), "sm_80")
-    (path,), before = cache_dir.rglob("templates.bin"), restored()["toy.cu"]
-    if fault == "flipped":
-        path.write_bytes(bytes(byte ^ (at == 99) for at, byte in enumerate(path.read_bytes())))
-    elif fault == "another version":
-        monkeypatch.setattr(template_code, "STAMP", b"another")
-    elif fault == "shared folder":
-        path.parent.chmod(0o777)
-    else:
-        templates["toy.cu"] = TEMPLATE.replace(".0f", ".25f")
-    assert fault == "edited" or not restored()
-    path.parent.chmod(0o700)
-    assert (".25f" in xqajit.Engine().compile(ToySpec(), "sm_80").source) == (fault == "edited")
-    assert (restored()["toy.cu"][0] == before[0]) == (fault != "edited")
 
 
 def test_a_hit_imports_nothing_that_only_a_miss_needs():

@@ -10,7 +10,7 @@ from xqajit.emulator import Emulator
 from xqajit.errors import SpecError
 from xqajit.jit.batch import build
 from xqajit.jit.op import op_of
-from xqajit.jit.supply import Supply
+from xqajit.jit.supply import Order, Supply
 
 
 @click.command()
@@ -40,7 +40,7 @@ def show(cache_dir: str | None, layers: bool, source: bool, ptx: bool, as_json: 
     if source or ptx:
         if len(kernels) > 1:
             raise SpecError(f"--source and --ptx print one kernel, and the selection has {len(kernels)}")
-        order = supply.order(*kernels[0])
+        order = Order.of(*kernels[0])
         click.echo(order.source if source else supply.fetch(order)[0].binary.ptx)
         return
     plans = [op_of(spec).plan(spec, arch) for spec, arch in kernels]

@@ -11,7 +11,7 @@ from xqajit.jit.arch import Arch
 from xqajit.jit.bundle import Bundle, describe
 from xqajit.jit.op import kernels_of
 from xqajit.jit.spec import Spec
-from xqajit.jit.supply import Supply
+from xqajit.jit.supply import Order, Supply
 
 
 @dataclass
@@ -48,7 +48,7 @@ def build_all(
 def build(supply: Supply, spec: Spec, arch: Arch, *, export: Bundle | None = None) -> Built:
     built, started = Built(spec, arch), time.perf_counter()
     try:
-        orders = [supply.order(each, arch) for each in kernels_of(spec, arch)]
+        orders = [Order.of(each, arch) for each in kernels_of(spec, arch)]
         built.key, *built.companion_keys = (order.key for order in orders)
         entries, origins = zip(*map(supply.fetch, orders), strict=True)
     except Error as error:
@@ -73,7 +73,7 @@ def foresee(supply: Supply, spec: Spec, arch: Arch) -> Built:
     """Compiles and writes nothing. The origin is None for a kernel that would be compiled."""
     built = Built(spec, arch)
     try:
-        orders = [supply.order(each, arch) for each in kernels_of(spec, arch)]
+        orders = [Order.of(each, arch) for each in kernels_of(spec, arch)]
     except Error as error:
         built.failure = str(error).rstrip()
         return built

@@ -15,7 +15,7 @@ from xqajit.jit.entry import Entry
 from xqajit.jit.op import kernels_of, op_of
 from xqajit.jit.recent import Recent
 from xqajit.jit.spec import Spec
-from xqajit.jit.supply import Supply
+from xqajit.jit.supply import Order, Supply
 from xqajit.jit.threads import side_by_side, thread_lock
 from xqajit.jit.tuned import TunedPlans
 from xqajit.runtime.launcher import Launcher
@@ -69,7 +69,7 @@ class Engine(Dispatcher):
     def _compile_one(self, spec: Spec, arch: Arch) -> Artifact:
         if known := self._artifacts.get((spec, arch)):
             return known
-        order = self._supply.order(self._plans.apply(spec, arch), arch)
+        order = Order.of(self._plans.apply(spec, arch), arch)
         with thread_lock(order.key):
             if entry := self._entries.get(order.key):
                 artifact = order.artifact(entry, "memory")

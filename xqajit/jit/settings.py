@@ -4,23 +4,30 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from xqajit.errors import InputError
 
 MIB = 2**20
 _DEFAULT_CACHE_MIB = 4096
-_HOMELESS_CACHE_DIR = "/.cache/xqajit"  # containers give a user without a home "/"
+_HOMELESS_CACHE_DIR = "/.cache"  # containers give a user without a home "/"
 _SWITCH = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(["", "0", "false", "no", "off"], False)
 
 
 def cache_dir(given: str | os.PathLike[str] | None) -> Path:
     if given is None:
-        given = os.environ.get("XQAJIT_CACHE_DIR") or _user_cache_dir()
+        given = os.environ.get("XQAJIT_CACHE_DIR") or _user_cache_dir("xqajit")
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise InputError(f"cache_dir={given!r} must be a folder's path")
     if "://" in os.fspath(given):
         raise InputError("cache_dir must be a local folder; a URL can be a bundle, as in bundles=[URL] or --export URL")
     # diskcache expands variables in the path that it is given, so we must arrive at the same folder.
     return Path(os.path.expandvars(os.path.expanduser(given))).absolute()
+
+
+def template_code_dir() -> Path:
+    """Beside the default `cache_dir`, so that whoever copies or mounts that does not get this too."""
+    return Path(_user_cache_dir("xqajit-templates"))
 
 
 def cache_bytes() -> int:
@@ -49,10 +56,8 @@ def compiling_forbidden() -> bool:
     return forbidden
 
 
-def _user_cache_dir() -> str:
-    import platformdirs
-
+def _user_cache_dir(name: str) -> str:
     with suppress(RuntimeError):  # some releases raise where there is no home, and some leave the "~"
-        if os.path.isabs(folder := platformdirs.user_cache_dir("xqajit")):
+        if os.path.isabs(folder := platformdirs.user_cache_dir(name)):
             return folder
-    return _HOMELESS_CACHE_DIR
+    return os.path.join(_HOMELESS_CACHE_DIR, name)

@@ -2,13 +2,13 @@
 
 import logging
 import os
-import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from xqajit.files import require_private
 from xqajit.jit import settings
 from xqajit.jit.entry import FORMAT, SUFFIX, DamagedEntry, Entry
 from xqajit.jit.threads import fork_waits
@@ -36,7 +36,7 @@ class Store:
 
     def read(self, key: str) -> Entry:
         """Raises OSError or DamagedEntry."""
-        self.require_private()
+        require_private(self.folder)
         return Entry.decode(self.path(key).read_bytes(), key)
 
     def get(self, key: str) -> Entry | None:
@@ -104,7 +104,7 @@ class Store:
 
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)
-        self.require_private()
+        require_private(self.folder)
         try:
             seconds = _STUCK_WAIT_SECONDS if name in self._stuck else seconds
             held = FileLock(self.folder / "locks" / name).acquire(timeout=seconds, poll_interval=0.01)
@@ -113,14 +113,6 @@ class Store:
             raise
         self._stuck.discard(name)
         return held
-
-    def require_private(self) -> None:
-        """Whoever can write to the folder chooses the code that we run."""
-        status = self.folder.stat()
-        if status.st_uid not in (os.geteuid(), 0):
-            raise PermissionError("it belongs to another user")
-        if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            raise PermissionError("other users can write to it; remove it, or chmod 700 it if you trust what it holds")
 
     def _failed(self, error: Exception) -> None:
         self.fault = f"the cache folder {self.folder} cannot be used: {error}"

@@ -18,7 +18,6 @@ from xqajit.jit.op import Plan, op_of
 from xqajit.jit.render import render
 from xqajit.jit.spec import Spec
 from xqajit.jit.store import Store
-from xqajit.jit.template_code import TemplateCode
 from xqajit.jit.threads import thread_lock
 
 logger = logging.getLogger("xqajit")
@@ -35,6 +34,12 @@ class Order:
     plan: Plan
     source: str
     key: str
+
+    @classmethod
+    def of(cls, spec: Spec, arch: Arch) -> "Order":
+        plan = op_of(spec).plan(spec, arch)
+        source = render(plan, arch)
+        return cls(spec, arch, plan, source, key_of(source, arch))
 
     def artifact(self, entry: Entry, origin: Origin) -> Artifact:
         binary = entry.binary
@@ -60,23 +65,10 @@ class Supply:
         if isinstance(bundles, str) or not isinstance(bundles, Iterable):
             bundles = () if bundles is None else [bundles]
         self.store = Store(cache_dir)
-        self._templates = TemplateCode(self.store)
         self.bundles = [Bundle(location) for location in list(bundles) or settings.bundles()]
         by_environment = settings.compiling_forbidden()
         self.allow_compile = allow_compile and not by_environment
         self._forbidden_by = "XQAJIT_NO_COMPILE" if by_environment else "allow_compile=False"
-
-    def order(self, spec: Spec, arch: Arch) -> Order:
-        plan = op_of(spec).plan(spec, arch)
-        with thread_lock("render"):  # or threads that start together would each compile the templates
-            self._templates.restore()
-            source = render(plan, arch)
-        return Order(spec, arch, plan, source, key_of(source, arch))
-
-    def fetch(self, order: Order) -> tuple[Entry, Origin]:
-        found = self._find(order)
-        self._templates.keep()
-        return found
 
     def look_up(self, order: Order) -> tuple[Entry, Origin] | None:
         """Compiles and writes nothing. A kernel from a faulty compiler is taken only where there is no other."""
@@ -97,7 +89,7 @@ class Supply:
                 entry = bundle.get(key_of(order.source, order.arch, compiler))
                 yield entry and replace(entry, key=order.key), "bundle"  # so that the disk cache can serve it alone
 
-    def _find(self, order: Order) -> tuple[Entry, Origin]:
+    def fetch(self, order: Order) -> tuple[Entry, Origin]:
         if found := self.look_up(order):
             if found[1] == "bundle":
                 self.store.put(found[0])

@@ -1,40 +1,43 @@
-"""Jinja's code for the templates, kept in the disk cache. Making it takes a hundred times as long as a hit."""
+"""Keeps Jinja's code for the templates between processes. Making it takes a hundred times as long as a disk hit.
 
-import marshal
+It is Python, so it lies in a folder of the user's own, and not among the kernels, which get shared.
+"""
+
 import zlib
 from contextlib import suppress
+from importlib.util import MAGIC_NUMBER
 
-from xqajit.files import replacing
-from xqajit.jit.render import COMPILED, STAMP
-from xqajit.jit.store import Store
+import jinja2
+from jinja2.bccache import Bucket
+
+from xqajit.files import replacing, require_private
+from xqajit.jit import settings
 
 
-class TemplateCode:
-    """It only saves time, so a file that is missing, damaged or cannot be written is passed over in silence."""
+class TemplateCode(jinja2.BytecodeCache):
+    """It only saves time, so a file that is missing, damaged or cannot be written is passed over in silence.
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._path = store, store.folder / "templates.bin"
-        self._on_disk: dict[str, str] | None = None  # the checksum of each template's source
+    Jinja's own cache on disk raises then, and would run code with a flipped bit. zlib has a checksum.
+    """
 
-    def restore(self) -> None:
-        if self._on_disk is not None:
-            return
-        self._on_disk = {}
-        with suppress(OSError, zlib.error):  # zlib has a checksum
-            self._store.require_private()
-            stamp, _, code = zlib.decompress(self._path.read_bytes()).partition(b"\n")
-            for name, compiled in marshal.loads(code).items() if stamp == STAMP else ():
-                COMPILED.setdefault(name, compiled)
-                self._on_disk[name] = compiled[0]
+    def __init__(self, *decided_by: object) -> None:
+        """`decided_by` is what else goes into the code. Jinja itself compares a template's source."""
+        self._stamp = repr((MAGIC_NUMBER, jinja2.__version__, decided_by))
 
-    def keep(self) -> None:
-        """Writes the file again if this process has compiled a template that it lacks."""
-        compiled = dict(COMPILED)
-        checksums = {name: checksum for name, (checksum, _) in compiled.items()}
-        if self._on_disk in (None, checksums):
-            return
-        self._on_disk = checksums
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        """Without the template's path, or each installation would leave its files behind."""
+        return super().get_cache_key(name, self._stamp)
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        folder = settings.template_code_dir()
+        with suppress(OSError, zlib.error):
+            require_private(folder)
+            bucket.bytecode_from_string(zlib.decompress((folder / bucket.key).read_bytes()))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        folder = settings.template_code_dir()
         with suppress(OSError):
-            self._store.require_private()
-            with replacing(self._path) as partial:
-                partial.write_bytes(zlib.compress(STAMP + b"\n" + marshal.dumps(compiled), 1))
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            require_private(folder)
+            with replacing(folder / bucket.key) as partial:
+                partial.write_bytes(zlib.compress(bucket.bytecode_to_string(), 1))
