@@ -73,6 +73,12 @@ def _mixed(counts: Counts, function: Callable[..., Any] = xqajit.decode_attentio
     return _call(function, _qkv(counts.tokens)[0], *_caches(), **_ragged(counts))
 
 
+def _appending_op(counts: Counts) -> Call:
+    (q, k, v), table = _qkv(counts.tokens), _ints(counts.tokens, counts.columns)
+    op = torch.ops.xqajit.decode_attention_append
+    return _call(op, q, *_caches(), _ints(counts.tokens), k, v, page_table=table)
+
+
 def _growing_cache(counts: Counts) -> tuple[Tensor, ...]:
     return _empty(2, _HEADS, 1, _SIZE), *_empty(2, 2, _KV_HEADS, counts.tokens, _SIZE)
 
@@ -180,6 +186,7 @@ def _transformers(counts: Counts) -> Call:
 
 ADAPTERS: dict[str, Callable[[Counts], Call]] = {
     "torch op `decode_attention`, mixed batch": partial(_mixed, function=torch.ops.xqajit.decode_attention),
+    "torch op `decode_attention_append`": _appending_op,
     "torch op `append_kv`": partial(_append, function=torch.ops.xqajit.append_kv),
     "`flash_attn_func`": lambda n: _call(flash_attn.flash_attn_func, *(x[None] for x in _qkv(n.tokens)), causal=True),
     "`flash_attn_varlen_func`": _flash_varlen,

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import xqajit
 from xqajit.integrations.torch import handle
@@ -156,6 +157,28 @@ def test_an_op_takes_three_position_axes(host, monkeypatch, name):
     assert len({handle(each) for each in (ROPE, rope, xqajit.Rope(16, axes=[2] * 8))}) == 3
     monkeypatch.setitem(CASES, name, lambda: plain() | {"rope": rope, "positions": positions})
     test_an_op_keeps_its_declarations_and_compiles_whole(host, name)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_marks_what_it_writes_as_changed(host, name):
+    op, given = getattr(ops, name).default, for_op(CASES[name](), host)
+    before = {key: value._version for key, value in given.items() if torch.is_tensor(value)}
+    op(**given)
+    written = {argument.name for argument in op._schema.arguments if argument.alias_info}
+    assert {key for key, version in before.items() if given[key]._version != version} == written & set(before)
+
+
+@pytest.mark.parametrize("name", ["apply_rope", "merge_states", "decode_attention_append"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_backward_through_an_op_raises(host, name, compiled):
+    def call(given):
+        return tree_leaves(getattr(ops, name)(**given))[0]
+
+    given = for_op(CASES[name](), host)
+    tree_leaves(given)[0].requires_grad_()
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match=f"{name}.* has no gradient"):
+        (torch.compile(call, backend="aot_eager") if compiled else call)(given).sum().backward()
 
 
 def test_every_op_has_a_case():

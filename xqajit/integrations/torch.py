@@ -18,6 +18,7 @@ from torch import Tensor
 
 import xqajit
 from xqajit.errors import InputError
+from xqajit.integrations.torch_dispatch import register
 
 Arguments = dict[str, Any]
 _HANDLES: dict[str, Any] = {}
@@ -85,8 +86,7 @@ def _define(
         torch_views.note_traced_op([arguments[name] for name in written if arguments[name] is not None])
         return fake(arguments)
 
-    op = torch.library.custom_op(f"xqajit::{name}", launch, mutates_args=written, schema=schema)
-    op.register_fake(trace)
+    register(name, schema, launch, trace)
 
 
 def _define_attention(
