@@ -13,6 +13,7 @@ os.environ |= {
 }
 
 import pytest
+import transformers
 from vllm import LLM
 from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.plugins import load_general_plugins
@@ -39,6 +40,12 @@ SMALL = {
 @pytest.fixture(scope="session", autouse=True)
 def _own_folder(tmp_path_factory):
     os.environ["VLLM_CACHE_ROOT"] = str(tmp_path_factory.mktemp("vllm"))
+
+
+@pytest.fixture(autouse=True)
+def _own_model_type(monkeypatch):
+    """vLLM reads DeepSeek V3.2 with V3's class, and renames that for good. A later V3 would be saved as a V3.2."""
+    monkeypatch.setattr(transformers.DeepseekV3Config, "model_type", "deepseek_v3")
 
 
 @pytest.fixture
