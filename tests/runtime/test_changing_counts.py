@@ -3,6 +3,7 @@
 import gc
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,47 +13,9 @@ from numpy.lib.stride_tricks import as_strided
 import xqajit
 from benchmarks.report.host_time import DryEngine, DryRecipeEngine, as_default, changing_counts
 from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
+from tests.runtime.recorder import Recorder
 from xqajit.integrations.vllm.calls import RecipeEngine
-from xqajit.runtime.launcher import NO_WORKSPACE
-
-
-class Recorder(xqajit.Engine):
-    """An engine and its launcher, which compiles nothing and notes all that a launch is told."""
-
-    sm_count = 132
-
-    def __init__(self, arch="sm_90a"):
-        super().__init__()
-        self.arch, self.noted, self.bodies_run = arch, [], 0
-
-    def _launcher_for(self, device):
-        return self
-
-    def _program_for(self, spec, arch):
-        return spec
-
-    def _run_body(self, *arguments):
-        self.bodies_run += 1
-        return super()._run_body(*arguments)
-
-    def workspace(self, need, stream, kept):
-        self.noted.append(need.size)
-        return NO_WORKSPACE
-
-    def ready(self, step, addresses, stream):
-        views = [vars(view) for view in step.views]
-        self.noted.append((step.program, step.grid, step.pointer_slots, step.scalars, [*step.tensor_maps], views))
-        return lambda: None
-
-    def outcome(self, call):
-        self.noted = []
-        with as_default(self):
-            try:
-                results = call()
-            except xqajit.Error as error:
-                return str(error)
-        results = results if isinstance(results, tuple) else [results]
-        return self.noted, [getattr(result, "shape", None) for result in results]
+from xqajit.jit import dispatch
 
 
 class RecipeRecorder(Recorder):
@@ -183,3 +146,20 @@ def test_memory_levels_off_over_20000_varied_steps():
         start, half, end = blocks_after(100), blocks_after(9900), blocks_after(10000)
     assert end - half < 0.05 * (half - start)
     assert len(list(engine._artifacts)) < 10
+
+
+def test_threads_that_share_an_engine_each_get_the_launches_of_their_own_counts(monkeypatch):
+    class Shared(Recorder):
+        def __init__(self):
+            super().__init__()
+            self._finish = lambda recipe, *_: [(step.program, step.grid, step.scalars) for step in recipe._steps]
+
+    monkeypatch.setattr(dispatch, "_RECIPES_KEPT", 16)
+    calls = [*map(OPS["`decode_attention`, mixed batch"], edgy_counts(0, 40))]
+    shared, expected, interval = Shared(), [call(engine=Shared()) for call in calls], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert [*pool.map(lambda call: call(engine=shared), calls * 5)] == expected * 5
+    finally:
+        sys.setswitchinterval(interval)

@@ -1,5 +1,7 @@
 """A formula gives what its body would, or nothing, whatever the body does with its counts."""
 
+import copy
+import functools
 import math
 import random
 import struct
@@ -30,6 +32,8 @@ SERVING_SOME = {
     "floats": lambda a, b: (a * 0.5, 1 / b, a / b, abs(a) ** 0.5, a < 1.5, math.ceil(b), 2**b),
     "methods": lambda a, b: (a.bit_length(), math.gcd(a, 6), divmod(a, b), f"{a:3} {b!r}"),
     "numpy": lambda a, b: (int(np.int32(3) * a), bool(b + np.int64(1) > a), float(np.float32(2) * b)),
+    "ufuncs": lambda a, b: (int(np.minimum(a, b)), int((np.arange(3) * a).sum()), int((b - np.arange(3)).sum())),
+    "copies": lambda a, b: (copy.copy(a), copy.deepcopy((a + b, a < b))),
     "too narrow": lambda a, b: deferred(struct.pack, "<B", a + b),
 }
 
@@ -61,6 +65,13 @@ def test_the_numbers_that_did_not_vary_must_stay():
     formula = derive(lambda sizes: sizes[0][0] * sizes[0][1] * sizes[1][0], ((2, 3), (5,)), {(0, 0)})
     assert formula(((4, 3), (5,))) == 60
     assert not any(map(formula, [((4, 2), (5,)), ((4, 3), (6,)), ((4, 3, 1), (5,)), ((), (5,)), ((4, 3),)]))
+
+
+def test_a_count_that_a_cache_kept_from_another_body_is_a_constant():
+    kept, both = functools.cache(lambda count: count), {(0, 0), (0, 1)}
+    derive(lambda sizes: kept(sizes[0][0]), ((3, 3),), both)
+    formula = derive(lambda sizes: kept(sizes[0][1]), ((3, 3),), both)
+    assert (formula(((9, 3),)), formula(((3, 9),))) == (3, None)
 
 
 def test_a_lazy_value_belongs_to_its_own_sizes():

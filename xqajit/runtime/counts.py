@@ -33,7 +33,6 @@ class Count:
     """
 
     __slots__ = "expression", "is_pinned", "operands", "trace", "value"
-    __array_ufunc__ = None  # NumPy's scalars then leave their arithmetic with a count to it
 
     def __init__(self, trace: Trace, value: int, expression: str, operands: tuple[Any, ...] = ()) -> None:
         self.trace, self.value, self.expression, self.operands = trace, value, expression, operands
@@ -60,6 +59,13 @@ class Count:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.pin(), name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*[each.pin() if type(each) is Count else each for each in inputs], **options)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """A copy, as `dataclasses.asdict` makes, is a plain number."""
+        return type(self.value), (self.pin(),)
 
     def pin(self) -> int:
         """The value, which later calls must then have too."""

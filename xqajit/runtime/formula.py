@@ -51,7 +51,7 @@ def derive(
         tuple(Count(trace, size, f"s{row}[{at}]") if (row, at) in varying else size for at, size in enumerate(numbers))
         for row, numbers in enumerate(sizes)
     )
-    result, writer = body(traced), _Writer(len(sizes))
+    result, writer = body(traced), _Writer(trace, len(sizes))
     for count, truth in trace.conditions.values():
         writer.lines.append(f"if {'not ' * truth}({writer.expression(count)}): return None")
     # These come last since they seldom differ, and a formula that does not fit should say so early.
@@ -64,8 +64,9 @@ def derive(
 
 
 class _Writer:
-    def __init__(self, rows: int) -> None:
-        self._rows, self.lines = rows, ["".join(f"s{row}, " for row in range(rows)) + "= sizes"]
+    def __init__(self, trace: Trace, rows: int) -> None:
+        self._trace, self._rows = trace, rows
+        self.lines = ["".join(f"s{row}, " for row in range(rows)) + "= sizes"]
         self._variables: dict[int, str] = {}  # by the identity of their counts
         self._objects: dict[str, Any] = {"misfits": _MISFITS, "partial": partial}
 
@@ -75,14 +76,15 @@ class _Writer:
     def source(self, value: Any) -> str:
         """An expression that builds the value. The lines that it needs are written first."""
         if type(value) is Count:
-            return self._variable(value)
+            # One of an earlier run has come out of a cache, whose key pinned it. Its expression is of other sizes.
+            return self._variable(value) if value.trace is self._trace else self.source(value.value)
         if type(value) in (int, bool):
             return f"({value})"
         if not _has_counts(value):
             self._objects[name := f"o{len(self._objects)}"] = value
             return name
         if isinstance(value, Lazy):
-            return f"partial({self.source(_Writer(self._rows).function(value.value))}, sizes)"
+            return f"partial({self.source(_Writer(self._trace, self._rows).function(value.value))}, sizes)"
         if isinstance(value, _Deferred):
             return f"{self.source(value.function)}({self._listed(value.arguments)})"
         if type(value) in (tuple, list):
