@@ -2,32 +2,37 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import xqajit
 from tests.attention.test_mutation import MUTATIONS, Mutant
 from tests.conftest import KERNELS
 from tests.indexer.running import SMALL, check, scoring
-from xqajit.jit.op import op_of
 from xqajit.ops.indexer.cases import top_case
 
 
+def score(engine):
+    check(scoring([900, 40, 500], [2, 18, 1]), engine, xqajit.index_scores)
+    spoilt = scoring([4000], 1).arguments
+    spoilt["page_table"][0, 0] = -1
+    assert np.isnan(xqajit.index_scores(**spoilt, engine=engine)[0, :4000]).all()
+
+
+def choose(engine):
+    check(top_case("", [30, 40, 25_000, 700], 1, 600), engine, xqajit.top_slots)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("spec", "build_case"),
-    [
-        pytest.param(SMALL, lambda: scoring([900, 40, 500], [2, 18, 1]), id="index_scores"),
-        pytest.param(xqajit.TopSlotsSpec(), lambda: top_case("", [30, 40, 25_000, 700], 1, 600), id="top_slots"),
-    ],
-)
-def test_no_mutant_survives(spec, build_case):
-    emulator = Mutant("sm_90a", sm_count=1)
+@pytest.mark.parametrize(("spec", "run", "sm_count"), [(SMALL, score, 2), (xqajit.TopSlotsSpec(), choose, 1)])
+def test_no_mutant_survives(spec, run, sm_count):
+    emulator = Mutant("sm_90a", sm_count=sm_count)
     engine = xqajit.Engine(cache_dir=KERNELS, emulator=emulator)
-    ptx, function = engine.compile(spec, "sm_90a").ptx, op_of(spec).function
-    check(build_case(), engine, function)
+    ptx = engine.compile(spec, "sm_90a").ptx
+    run(engine)
     sites = [(match, other) for pattern, other in MUTATIONS for match in re.finditer(pattern, ptx)]
     assert len(sites) >= 10
     for match, other in sites:
         emulator.original, emulator.mutated = ptx, ptx[: match.start()] + other + ptx[match.end() :]
         with pytest.raises((xqajit.KernelFault, AssertionError)):
-            check(build_case(), engine, function)
+            run(engine)

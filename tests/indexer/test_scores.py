@@ -127,3 +127,14 @@ def test_one_kernel_serves_every_batch(emulated):
     kernel = emulated().kernel(SMALL)
     for case in scoring([3], 1), scoring([40, 30], [25, 1]):
         assert case.error(kernel(**case.arguments), case.arguments) <= case.tolerance
+
+
+def test_a_block_reads_only_its_own_part_of_a_long_table(emulated):
+    def words_read(sm_count):
+        engine = emulated(sm_count=sm_count)
+        with engine.emulator.profile() as profile:
+            check(scoring([16_000], 1), engine, xqajit.index_scores)
+        return profile.global_bytes_read // 4
+
+    each_block = (words_read(8) - words_read(1)) / 7
+    assert each_block < 500  # the table has 1,000 entries

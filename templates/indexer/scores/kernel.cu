@@ -78,17 +78,17 @@ INLINE void score_keys(const Params& p, const Share& share, const Item& item, in
   int first = begin + warp() * WARP_KEYS;
   Loader loader(p, item, first, end);
   loader.copy(p, first);
-  const bool has_bad = has_bad_page(p, pages_of(p, item), 0, (item.length + PAGE - 1) / PAGE);
+  const bool has_bad = has_bad_page(p, pages_of(p, item), begin / PAGE, (end + PAGE - 1) / PAGE);
   __syncthreads();  // the last item's queries have been read
   if (thread() == 0) shared().findings.share = share;
   stage_queries(p, item);
-  const float factor = __syncthreads_or(has_bad) ? NOT_A_NUMBER : WIDENING_LOSS;
+  if (__syncthreads_or(has_bad) && thread() == 0) p.met_bad_page[blockIdx.x] = true;
 
   float* const out = p.out + row_offset(p.out_strides, item, item.query);
   const int first_position = item.visible - item.count;
 #pragma unroll 1
   for (; loader.has_work(first); first += WARPS * WARP_KEYS) {
-    const float scale = loader.scale < 0 ? NOT_A_NUMBER : factor * loader.scale;  // it is applied after the max
+    const float scale = loader.scale < 0 ? NOT_A_NUMBER : WIDENING_LOSS * loader.scale;  // it is applied after the max
     const Keys keys = take_keys();
     loader.copy(p, first + WARPS * WARP_KEYS);
     const int token = first + own_key();
@@ -99,10 +99,27 @@ INLINE void score_keys(const Params& p, const Share& share, const Item& item, in
   }
 }
 
+// Called by the whole block. A block tests only the pages that it reads, so the last one to end spoils their sequences.
+INLINE void spoil_sequences_with_bad_pages(const Params& p, int requests) {
+  const u32 last = gridDim.x - 1;
+  __syncthreads();
+  if (!__syncthreads_or(thread() == 0 && count_arrival(p.arrivals, last) == last)) return;
+  bool met_one = false;
+#pragma unroll 1
+  for (u32 block = thread(); block <= last; block += THREADS) met_one |= p.met_bad_page[block];
+  if (!__syncthreads_or(met_one)) return;
+#pragma unroll 1
+  for (int index = 0; index < requests; ++index) {
+    const Request r = read_request(p, index);
+    if (r.live && __syncthreads_or(has_bad_page(p, pages_of(p, r), 0, (r.length + PAGE - 1) / PAGE))) fill_rows(p, r, 0, 1);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
   const Survey survey = survey_requests(p, shared().findings);
   admit_next_kernel();
+  if (thread() == 0) p.met_bad_page[blockIdx.x] = false;
   fill_idle_rows(p, survey);
   Share share = shared().findings.share;
 #pragma unroll 1
@@ -112,4 +129,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
     score_keys(p, share, item, begin, end);
     share = shared().findings.share;
   }
+  spoil_sequences_with_bad_pages(p, survey.sound);
 }

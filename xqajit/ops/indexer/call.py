@@ -79,6 +79,7 @@ def index_scores(
     spec = IndexScoresSpec(heads, size, q_dtype, cache.dtype, page_size)
     batch = _batch(queries, seq_lens, page_table, page_size, pages)
     out = queries.output(call, out, ["float32"], batch.capacity)
+    blocks = minimum(call.sm_count, runs.ceil_div(out.size, TILE_KEYS))
     scoring = Scoring(
         q=q,
         q_strides=queries.strides(q),
@@ -89,8 +90,10 @@ def index_scores(
         cache_strides=cache.byte_strides,
         out=out,
         out_strides=_row_strides(queries, out),
+        met_bad_page=call.scratch(4 * call.sm_count),
+        arrivals=call.counters,
     )
-    call.launch(spec, minimum(call.sm_count, runs.ceil_div(out.size, TILE_KEYS)), [batch, scoring], [out])
+    call.launch(spec, blocks, [batch, scoring], [out, scoring.met_bad_page, scoring.arrivals])
     return out
 
 

@@ -45,6 +45,8 @@ class Scoring(Block):
     cache_strides: Strides = member("i64", 2)  # in bytes
     out: View = member("float*")
     out_strides: Strides = member("i64", 2)
+    met_bad_page: View = member("u32*")  # for each block
+    arrivals: View = member("u32*")
 
 
 class Choosing(Block):
