@@ -101,3 +101,29 @@ def test_graphs_without_our_ops_keep_torchs_own_rules(watched):
     whole = torch.zeros(4)
     doubled = torch.compile(lambda whole, part: (part.add_(1), 2 * whole)[1], fullgraph=True, backend="aot_eager")
     assert doubled(whole, whole[:2]).tolist() == [2, 2, 0, 0]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("part", [lambda pool: pool[1, :, :2], lambda pool: pool[0, :, :2], lambda pool: pool[1]])
+@pytest.mark.parametrize("is_taken_inside", [False, True])
+def test_views_of_a_part_of_a_pool_of_bytes_are_refused(watched, mode, part, is_taken_inside):
+    def step(given):
+        layer = (part(given) if is_taken_inside else given).view(torch.float16)
+        torch.ops.xqajit.append_kv(*NEW, layer[:, 0], layer[:, 1], SLOTS, engine=watched[0])
+
+    with mode(), pytest.raises(RuntimeError, match="that type outside"):
+        pool = torch.zeros(3, 4, 3, 16, 1, 32, dtype=torch.uint8)
+        torch.compile(step, fullgraph=True)(pool if is_taken_inside else part(pool))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_typed_inside", [False, True])
+def test_a_pool_of_bytes_that_is_typed_as_a_whole_is_written_in_its_own_place(watched, is_typed_inside):
+    def step(pool):
+        layer = pool.view(torch.float16)[1]
+        torch.ops.xqajit.append_kv(*NEW, layer[:, 0], layer[:, 1], SLOTS, engine=watched[0])
+
+    pool, expected = (torch.zeros(3, 4, 2, 16, 1, 32, dtype=torch.uint8) for _ in range(2))
+    step(expected)
+    torch.compile(step, fullgraph=True)(pool if is_typed_inside else pool.view(torch.float16))
+    assert pool.equal(expected) and pool.any()

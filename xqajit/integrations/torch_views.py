@@ -5,6 +5,7 @@
 | It merges inputs whose spans cross, at the first call's offsets. | Inputs are compared by bytes. | Refused |
 | It adds an input's own offset to the start of a slice of it. | Such a slice is told by its strides. | Refused |
 | Inductor copies all but one of a storage's written inputs. | Each is written in place. | Right, with the copy |
+| Inductor misplaces a view of a part of a tensor that was given a type of another width. | Refused | Refused |
 | Other backends keep the first call's offset for a view of an input. | A new offset compiles anew. | The same |
 """
 
@@ -49,6 +50,8 @@ def note_traced_op(written: Sequence[Tensor]) -> None:
     _written_storages.setdefault(context, set()).update(map(_storage_of, written))
     inputs = _inputs_of(context)
     viewed = [each for view in written for each in _inputs_behind(view, inputs)]
+    for view in written:
+        _refuse_view_of_retyped_part(view, inputs)
     if is_tested_release():
         _compare_inputs_by_bytes()
         _slice_only_at_offset_zero()
@@ -108,6 +111,19 @@ def _refuse_crossing_inputs(inputs: list[Tensor], storages: set[int]) -> None:
     for storage in storages:
         if _any_pair(np.may_share_memory, [x for x in inputs if _storage_of(x) == storage]):
             _refuse("two inputs interleave in memory that an op writes")
+
+
+def _refuse_view_of_retyped_part(view: Tensor, inputs: list[TrackedFake]) -> None:
+    """`Tensor.view(dtype)` starts a new base, and Inductor takes one of another width to be dense and at offset 0."""
+    base, storage = view._base, _storage_of(view)
+    widths = {each.fake.itemsize for each in inputs if _storage_of(each.fake) == storage}
+    if base is None or view.itemsize in widths:
+        return
+    if not statically_known_true(base.storage_offset() == 0) or (widths and not base.is_contiguous()):
+        raise InputError(
+            f"an op writes a view of a part of a tensor that the compiled function views as {view.dtype}, for which "
+            "torch would compile the wrong offset; give the pool that type outside the compiled function"
+        )
 
 
 def _refuse(case: str) -> NoReturn:
