@@ -20,9 +20,9 @@ INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scor
   {% if shape.mask_dtype == "bool" %}
     if (!entry) scores.at(row, i) = -INF;
   {% else %}
-    // A type's lowest number must stay finite in base 2: a row of nothing else attends to all keys alike.
-    const float added = to_float(entry);
-    scores.at(row, i) += added < -2e38f && added > -INF ? {{ "-2e38f" if shape.natural_logits else "-3e38f" }} : added * NATURAL_TO_LOGIT;
+    // A type's extremes must stay finite, and in order: a row of nothing but the lowest attends to all keys alike.
+    const float added = to_float(entry), beyond = {{ "1.8e38f" if shape.natural_logits else "2.7e38f" }};
+    scores.at(row, i) += fabsf(added) > 2e38f ? fmaf(added, 0.1f, copysignf(beyond, added)) : added * NATURAL_TO_LOGIT;
   {% endif %}
   });
 }

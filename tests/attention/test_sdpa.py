@@ -44,6 +44,16 @@ def test_a_row_masked_with_the_lowest_number_averages_as_in_torch(engine, dtype)
     assert relative_error(out[:, 1, 5], v[:, 0].astype(np.float64).mean(1)) < TOLERANCE[dtype]
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize(("others", "chosen"), [(0, 3e38), (2.5e38, 3.3e38), (-3.3e38, -2.5e38)])
+def test_the_largest_of_a_masks_extremes_takes_all_the_weight(engine, dtype, others, chosen):
+    case = sample(dtype=dtype)
+    q, v = case.arguments["q"], case.arguments["v"]
+    mask = np.where(np.arange(70) == 9, chosen, others).astype(q.dtype)
+    out, _ = xqajit.sdpa(**case.arguments, mask=mask, engine=engine)
+    assert relative_error(out[:, 1, 5], v[:, 0, 9].astype(np.float64)) < TOLERANCE[dtype]
+
+
 def test_keys_that_tma_or_wide_loads_cannot_read(engine):
     case = sample()
     k = case.arguments["k"]

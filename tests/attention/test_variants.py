@@ -239,6 +239,7 @@ def test_the_torch_op(emulated):
     [
         ({"mask": lambda b, h, q, k: np.where(k <= q, 0, -np.inf)}, "score function"),
         ({"mask": lambda b, h, q, k, seen: 1e9 * (seen[b, k] - 1)}, "score function"),
+        ({"mask": lambda b, h, q, k: np.where(k <= q, 0, -10000)}, "score function"),
         ({"score": lambda score, b, h, q, k: k <= q}, "mask function"),
     ],
 )
@@ -251,6 +252,8 @@ def test_a_mask_and_a_score_are_not_taken_for_each_other(functions, way_out):
     ("variant", "dtype", "way_out"),
     [
         (Variant(mask=lambda b, h, q, k, table: table[b, k]), np.float16, "score function"),
+        (Variant(mask=lambda b, h, q, k, seen: (1 - seen[b, k]) * -10000), np.int64, "score function"),
+        (Variant(mask=lambda b, h, q, k, hidden: ~hidden[b, k]), np.int32, "hidden == 0"),
         (Variant(score=lambda score, b, h, q, k, table: table[b, k]), bool, "mask function"),
     ],
 )

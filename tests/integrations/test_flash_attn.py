@@ -444,3 +444,11 @@ def test_a_call_whose_attention_kernel_is_missing_stores_nothing(fa, tmp_path):
     with pytest.raises(xqajit.CacheMiss, match="decode"):
         fa.cached(random(1, 2, 4, 16), *caches, *random(2, 1, 3, 2, 16), cache_seqlens=ints(7), engine=engine)
     assert not caches.any()
+
+
+def test_what_torch_would_convert_or_write_is_checked_first(fa):
+    q, k, v = random(3, 1, 2, 2, 16).to(FP8)
+    with pytest.raises(xqajit.InputError, match="q_descale"):
+        fa.dense(q, k, v, q_descale=torch.ones(1, 2, dtype=torch.uint8), k_descale=torch.ones(1, 2))
+    with pytest.raises(xqajit.InputError, match="out is broadcast"):
+        fa.dense(*random(3, 1, 2, 2, 12), out=random(12).expand(1, 2, 2, 12))

@@ -247,3 +247,27 @@ def test_an_idle_rank_may_have_no_longest_query():
     xqa = xqa_batch_decode_with_kv_cache(*given, q_len_per_req=0, q_cu_seq_lens=offsets, mask=packed([[]]))
     trtllm = trtllm_batch_decode_with_kv_cache(*given, kv_layout="NHD", max_q_len=0, cum_seq_lens_q=offsets)
     assert xqa.shape == trtllm.shape == query.shape
+
+
+@pytest.mark.parametrize("scale", [1e6, torch.tensor(1e-7)])
+@pytest.mark.parametrize("kv_dtype", [torch.float16, FP8])
+def test_a_bfloat16_result_of_a_float16_query_has_its_own_range(scale, kv_dtype):
+    query, cache = inputs(kv_dtype=kv_dtype)
+    options = {"bmm1_scale": 0.25, "bmm2_scale": scale, "out_dtype": torch.bfloat16, "kv_layout": "NHD"}
+    result = call(query, cache, trtllm_batch_decode_with_kv_cache, **options)
+    assert_close(result, reference(query, cache, 0.25) * scale, 8e-3)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"out": torch.zeros(1, 1, 16).bfloat16().expand(2, 4, 16)},
+        {"o_scale": torch.ones(2)},
+        {"skip_softmax_threshold_scale_factor": torch.ones(2)},
+    ],
+)
+def test_a_refused_trtllm_call_names_the_argument_and_writes_nothing(wrong):
+    lse = torch.zeros(2, 4)
+    with pytest.raises(xqajit.InputError, match=next(iter(wrong))):
+        call(*inputs(), trtllm_batch_decode_with_kv_cache, kv_layout="NHD", lse=lse, **wrong)
+    assert not lse.any()

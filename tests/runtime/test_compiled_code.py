@@ -8,6 +8,7 @@ import pytest
 
 import xqajit
 from tests.runtime import probe
+from xqajit import dtypes
 from xqajit.jit import nvrtc
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of, spec_types
@@ -174,6 +175,17 @@ def test_only_a_kernel_that_writes_no_cache_admits_the_next_one_early(emulated, 
     """FlashInfer's XQA loads old tokens without waiting for the kernel before it."""
     writes_cache = spec.op.startswith("append") or getattr(spec, "fused_append", False)
     assert ("griddepcontrol.launch_dependents" in emulated()._program_for(spec, HOPPER).ptx) != writes_cache
+
+
+def test_a_rotation_that_may_write_into_a_cache_admits_no_kernel_early(emulated):
+    engine, x = emulated(), np.ones((2, 3, 128), dtypes.NUMPY["bfloat16"])
+
+    def admits(function, **options):
+        with engine.emulator.profile() as profile:
+            function(x, np.arange(2), xqajit.Rope(128), **options, engine=engine)
+        return any("launch_dependents" in opcode for opcode in profile.opcodes)
+
+    assert admits(xqajit.rope_qkv, num_q_heads=1, num_kv_heads=1) and not admits(xqajit.apply_rope, out=x)
 
 
 @pytest.mark.parametrize(("arch", "dependent"), [(89, False), (120, True)])

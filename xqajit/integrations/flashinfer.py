@@ -8,6 +8,7 @@ from torch import Tensor
 
 from xqajit import Variant, decode_attention
 from xqajit.errors import InputError
+from xqajit.integrations.results import refuse_broadcast
 from xqajit.ops import checks
 
 Scale = float | Tensor
@@ -132,8 +133,10 @@ def trtllm_batch_decode_with_kv_cache(
         else checks.integer("max_q_len", max_q_len, 0)
     )
     out = _result(query, out, out_dtype)
+    refuse_broadcast("out", out)
+    o_scale = checks.real("o_scale", 1.0 if o_scale is None else o_scale, positive=True)
     o_scale_is_xqas = checks.choice("backend", backend, ("auto", "xqa", "trtllm-gen", "cake")) in ("auto", "xqa")
-    if o_scale not in (None, 1) and out.dtype.itemsize > 1 and not o_scale_is_xqas:
+    if o_scale != 1 and out.dtype.itemsize > 1 and not o_scale_is_xqas:
         raise InputError(f"o_scale={o_scale!r} has no meaning with backend={backend!r}; multiply bmm2_scale by it")
     if bmm1_scale_log2 is not None:
         bmm1_scale = _scale("bmm1_scale_log2", bmm1_scale_log2, query) * math.log(2)
@@ -144,6 +147,10 @@ def trtllm_batch_decode_with_kv_cache(
     if lse is not None and lse.shape != query.shape[:2]:
         raise InputError(f"lse has shape {list(lse.shape)}; it must be {list(query.shape[:2])}")
     converts = out.dtype in (torch.float16, torch.bfloat16) and out.dtype != query.dtype
+    factor: Scale = 1.0
+    if converts:  # the scaled result may lie outside the range of the query's type
+        factor, bmm2_scale, o_scale = _times(_scale("bmm2_scale", bmm2_scale, query), o_scale), 1.0, 1.0
+    skip = skip_softmax_threshold_scale_factor
     result = _decode(
         query,
         kv_cache,
@@ -160,11 +167,11 @@ def trtllm_batch_decode_with_kv_cache(
         mask=mask,
         kv_cache_sf=None,
         q_cu_seq_lens=cum_seq_lens_q,
-        skip_softmax=skip_softmax_threshold_scale_factor or None,
+        skip_softmax=None if skip is None else checks.real("skip_softmax_threshold_scale_factor", skip) or None,
         lse=lse,
     )
     if converts:
-        out.copy_(result.view(query.shape))
+        out.copy_(result.view(query.shape).float().mul_(factor))
     if lse is not None:
         lse.mul_(math.log2(math.e))
     return (out, lse) if return_lse and lse is not None else out

@@ -10,8 +10,9 @@ from torch.nn.functional import pad
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.flash_attn import latent
-from xqajit.integrations.flash_attn.arguments import Options, Tokens, dense_rows, refuse_gradients
+from xqajit.integrations.flash_attn.arguments import Options, Tokens, dense_rows, refuse_gradients, require_device
 from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
+from xqajit.integrations.results import refuse_broadcast
 from xqajit.ops import checks
 
 Result = Tensor | tuple[Tensor, Tensor]
@@ -54,6 +55,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Resu
 def _decode(q: Tensor, keys: Keys, out: Tensor, new: dict[str, Any], options: dict[str, Any]) -> None:
     whole = out
     if (q.shape[-1] % 8 or out.shape[-1] % 8) and not new:  # FlashAttention 2 pads copies too
+        refuse_broadcast("out", out)
         q, k, v, whole = (pad(x, (0, -x.shape[-1] % 8)) for x in (q, keys.k, keys.v, out))
         keys = replace(keys, k=k, v=v)
     keys = in_native_pages(keys)
@@ -86,5 +88,8 @@ def _descales(q: Tensor, k: Tensor, options: Options) -> dict[str, Any]:
     if q_scale is not None and k_scale is not None:
         if q_scale.shape != k_scale.shape:
             raise InputError(f"q_descale has shape {list(q_scale.shape)}, and k_descale {list(k_scale.shape)}")
+        if {q_scale.dtype, k_scale.dtype} != {torch.float32}:
+            raise InputError(f"q_descale is {q_scale.dtype} and k_descale {k_scale.dtype}; both must be torch.float32")
+        require_device(q, q_descale=q_scale, k_descale=k_scale)
         k_scale = k_scale * q_scale
     return {"k_scale": q_scale if k_scale is None else k_scale, "v_scale": options.v_descale}

@@ -81,6 +81,11 @@ class Kinds:
                 "a variant's mask gives floats, of which 0 would hide a key and -inf would show it; "
                 "compare them, or add them to the logit in the score function"
             )
+        if graph.mask and self._is_negative_where_hidden(graph.mask, dict(graph.named_steps())):
+            raise SpecError(
+                "a variant's mask gives negative integers, which would show a key; compare them, as in `hidden == 0` "
+                "for `~hidden`, or add them to the logit in the score function"
+            )
         if graph.score and self[graph.score] == BOOL:
             raise SpecError("a variant's score gives booleans, which hide no key; give them as the mask function")
 
@@ -88,6 +93,14 @@ class Kinds:
         if (number := number_of(word)) is not None:
             return _of_number(number)
         return self._known.get(word) or self._of_argument(word, 0)
+
+    def _is_negative_where_hidden(self, word: str, steps: dict[str, Step]) -> bool:
+        """As `np.where(seen, 0, -10000)`, `(1 - seen[k]) * -10000` and `~hidden[k]` are, for arrays of 0 and 1."""
+        kind, (operation, operands) = self[word], steps.get(word, Step("", ()))
+        if kind.name != "int" or kind.low >= 0:
+            return False
+        has_negative_factor = operation == "multiply" and any(self[each].high < 0 for each in operands)
+        return kind.high <= 0 or operation == "invert" or has_negative_factor
 
     def _of_argument(self, word: str, indices: int) -> Kind:
         if self._types is None:
