@@ -117,9 +117,9 @@ def _refuse_view_of_retyped_part(view: Tensor, inputs: list[TrackedFake]) -> Non
     """`Tensor.view(dtype)` starts a new base, and Inductor takes one of another width to be dense and at offset 0."""
     base, storage = view._base, _storage_of(view)
     widths = {each.fake.itemsize for each in inputs if _storage_of(each.fake) == storage}
-    if base is None or view.itemsize in widths:
+    if base is None or not widths or view.itemsize in widths:
         return
-    if not statically_known_true(base.storage_offset() == 0) or (widths and not base.is_contiguous()):
+    if not statically_known_true(base.storage_offset() == 0) or not base.is_contiguous():
         raise InputError(
             f"an op writes a view of a part of a tensor that the compiled function views as {view.dtype}, for which "
             "torch would compile the wrong offset; give the pool that type outside the compiled function"
