@@ -104,7 +104,7 @@ def test_graphs_without_our_ops_keep_torchs_own_rules(watched):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("part", [lambda pool: pool[1, :, :2], lambda pool: pool[0, :, :2], lambda pool: pool[1]])
+@pytest.mark.parametrize("part", [lambda pool: pool[1, :, :2], lambda pool: pool[0, :, :2], lambda pool: (pool + 1)[1]])
 @pytest.mark.parametrize("is_taken_inside", [False, True])
 def test_views_of_a_part_of_a_pool_of_bytes_are_refused(watched, mode, part, is_taken_inside):
     def step(given):

@@ -22,6 +22,7 @@ from torch import Tensor
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.utils import get_current_node
 from torch._guards import TracingContext
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -51,7 +52,7 @@ def note_traced_op(written: Sequence[Tensor]) -> None:
     inputs = _inputs_of(context)
     viewed = [each for view in written for each in _inputs_behind(view, inputs)]
     for view in written:
-        _refuse_view_of_retyped_part(view, inputs)
+        _refuse_view_of_retyped_part(view)
     if is_tested_release():
         _compare_inputs_by_bytes()
         _slice_only_at_offset_zero()
@@ -113,13 +114,16 @@ def _refuse_crossing_inputs(inputs: list[Tensor], storages: set[int]) -> None:
             _refuse("two inputs interleave in memory that an op writes")
 
 
-def _refuse_view_of_retyped_part(view: Tensor, inputs: list[TrackedFake]) -> None:
+def _refuse_view_of_retyped_part(view: Tensor) -> None:
     """`Tensor.view(dtype)` starts a new base, and Inductor takes one of another width to be dense and at offset 0."""
-    base, storage = view._base, _storage_of(view)
-    widths = {each.fake.itemsize for each in inputs if _storage_of(each.fake) == storage}
-    if base is None or not widths or view.itemsize in widths:
+    base, op = view._base, get_current_node()  # type: ignore[no-untyped-call]
+    if base is None or op is None or (statically_known_true(base.storage_offset() == 0) and base.is_contiguous()):
         return
-    if not statically_known_true(base.storage_offset() == 0) or not base.is_contiguous():
+    made_base = [node for node in op.graph.nodes if node.meta.get("example_value") is base]
+    sources = [each.meta.get("example_value") for node in made_base for each in node.all_input_nodes]
+    if any(
+        isinstance(x, Tensor) and _storage_of(x) == _storage_of(base) and x.itemsize != base.itemsize for x in sources
+    ):
         raise InputError(
             f"an op writes a view of a part of a tensor that the compiled function views as {view.dtype}, for which "
             "torch would compile the wrong offset; give the pool that type outside the compiled function"
