@@ -452,3 +452,10 @@ def test_what_torch_would_convert_or_write_is_checked_first(fa):
         fa.dense(q, k, v, q_descale=torch.ones(1, 2, dtype=torch.uint8), k_descale=torch.ones(1, 2))
     with pytest.raises(xqajit.InputError, match="out is broadcast"):
         fa.dense(*random(3, 1, 2, 2, 12), out=random(12).expand(1, 2, 2, 12))
+
+
+@pytest.mark.parametrize("name", ["dropout_p", "causal", "return_attn_probs"])
+@pytest.mark.parametrize("value", [torch.ones(2), "False"])
+def test_a_tensor_or_a_word_is_no_flag(fa, name, value):
+    with pytest.raises(xqajit.InputError, match=name):
+        fa.dense(*random(3, 1, 2, 2, 16), **{name: value})

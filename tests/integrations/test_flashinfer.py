@@ -263,6 +263,7 @@ def test_a_bfloat16_result_of_a_float16_query_has_its_own_range(scale, kv_dtype)
     [
         {"out": torch.zeros(1, 1, 16).bfloat16().expand(2, 4, 16)},
         {"o_scale": torch.ones(2)},
+        {"return_lse": torch.ones(2, 4)},
         {"skip_softmax_threshold_scale_factor": torch.ones(2)},
     ],
 )

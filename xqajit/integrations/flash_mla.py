@@ -8,6 +8,7 @@ from torch import Tensor
 
 import xqajit
 from xqajit.errors import InputError
+from xqajit.integrations.stand_in_checks import require_scalars
 from xqajit.ops.cache_formats import RECORD_BYTES, RECORDS
 
 _LOWEST = torch.finfo(torch.float32).min  # for a sink, so that an empty row subtracts no infinity from its own
@@ -52,6 +53,7 @@ def flash_mla_with_kvcache(
     for name, value in extras.items():
         if value is not None:
             raise InputError(f"{name} is not supported: it is for DeepSeek V4's extra cache")
+    require_scalars(is_fp8_kvcache=is_fp8_kvcache)
     batch, count, heads, size = _shaped("q", q, ("batch", "tokens", "heads", "size")).shape
     if attn_sink is not None and _shaped("attn_sink", attn_sink, (heads,)).device != q.device:
         raise InputError(f"attn_sink is on {attn_sink.device}, and q on {q.device}")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xqajit import Variant, decode_attention
 from xqajit.errors import InputError
-from xqajit.integrations.results import refuse_broadcast
+from xqajit.integrations.stand_in_checks import refuse_broadcast, require_scalars
 from xqajit.ops import checks
 
 Scale = float | Tensor
@@ -110,9 +110,18 @@ def trtllm_batch_decode_with_kv_cache(
 
     The arguments that choose among FlashInfer's kernels, schedules and buffers cannot change a result.
     """
+    require_scalars(
+        uses_shared_paged_kv_idx=uses_shared_paged_kv_idx,
+        return_lse=return_lse,
+        enable_block_sparse_attention=enable_block_sparse_attention,
+        cp_world=cp_world,
+        cp_rank=cp_rank,
+        sparse_top_k=sparse_top_k,
+    )
     unsupported = {
         "NVFP4 output (out_dtype, o_sf_scale, o_sf_vec_size)": out_dtype == "nvfp4"
-        or (o_sf_scale, o_sf_vec_size) != (None, None),
+        or o_sf_scale is not None
+        or o_sf_vec_size is not None,
         "an NVFP4 cache (kv_cache_sf) with this call's interleaved value scales": kv_cache_sf is not None,
         "uses_shared_paged_kv_idx=False": not uses_shared_paged_kv_idx,
         "enable_block_sparse_attention": enable_block_sparse_attention,

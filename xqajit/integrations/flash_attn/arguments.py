@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from xqajit.errors import InputError
+from xqajit.integrations.stand_in_checks import require_scalars
 from xqajit.jit.engine import Engine, default_engine
 from xqajit.ops import checks
 
@@ -82,6 +83,7 @@ class Options:
             require_tensors(None, **{name: given[name]})
         if not isinstance(engine := given.get("engine") or default_engine(), Engine):
             raise InputError(f"engine={engine!r} must be an xqajit.Engine")
+        require_scalars(causal=causal, return_softmax_lse=return_lse)
         left, right = _window(window_size)
         num_splits = given.get("num_splits", num_splits)
         return cls(
@@ -209,6 +211,7 @@ def dense_rows(x: Tensor) -> Tensor:
 
 
 def refuse_training(dropout_p: float, return_attn_probs: bool) -> None:
+    require_scalars(dropout_p=dropout_p, return_attn_probs=return_attn_probs)
     if dropout_p:
         raise InputError(f"dropout_p={dropout_p} is not supported; xqajit is for inference")
     if return_attn_probs:

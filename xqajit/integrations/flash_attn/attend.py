@@ -12,7 +12,7 @@ from xqajit.errors import InputError
 from xqajit.integrations.flash_attn import latent
 from xqajit.integrations.flash_attn.arguments import Options, Tokens, dense_rows, refuse_gradients, require_device
 from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
-from xqajit.integrations.results import refuse_broadcast
+from xqajit.integrations.stand_in_checks import refuse_broadcast
 from xqajit.ops import checks
 
 Result = Tensor | tuple[Tensor, Tensor]

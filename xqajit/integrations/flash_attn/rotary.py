@@ -8,6 +8,7 @@ from torch import Tensor
 
 from xqajit.errors import InputError
 from xqajit.integrations.flash_attn.arguments import Tokens, require_tensors
+from xqajit.integrations.stand_in_checks import require_scalars
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Tables:
     @classmethod
     def of(cls, cos: Tensor, sin: Any, interleaved: bool, starts: Tensor) -> Self:
         require_tensors(2, rotary_cos=cos, rotary_sin=sin)
+        require_scalars(rotary_interleaved=interleaved)
         if cos.shape != sin.shape or not len(cos):
             shapes = f"{list(cos.shape)} and {list(sin.shape)}"
             raise InputError(f"rotary_cos and rotary_sin have shapes {shapes}; both must be [positions, pairs]")
