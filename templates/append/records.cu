@@ -10,6 +10,8 @@ using Stored = e4m3;
 {{ params }}
 
 constexpr int OWN = LATENT_SIZE / 32, GROUP_LANES = GROUP_SIZE / OWN;
+// A larger value could round up to a power of two that the tokens' type cannot hold, and be read as an infinity.
+constexpr float LARGEST_KEPT = {{ "0x1.ep15f" if dtype == "float16" else "0x1.ep127f" }};
 
 // FlashMLA on sm_100 reads only a scale's exponent, so the scale is rounded up to a power of two.
 INLINE float scale_for(float largest) {
@@ -35,7 +37,7 @@ extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __
   for (int step = 1; step < GROUP_LANES; step *= 2) largest = max_or_nan(largest, __shfl_xor_sync(ALL_LANES, largest, step));
   const float scale[1] = {scale_for(largest)};
 #pragma unroll
-  for (int i = 0; i < OWN; ++i) latent[i] = unscale(latent[i], scale[0]);
+  for (int i = 0; i < OWN; ++i) latent[i] = unscale(fmaxf(-LARGEST_KEPT, fminf(latent[i], LARGEST_KEPT)), scale[0]);
 
   const i64 page = slot / p.page_size, offset = slot - page * p.page_size;
   Stored* record = p.cache + page * p.cache_strides[0] + offset * p.cache_strides[1];

@@ -56,6 +56,21 @@ def test_records_are_written_bit_for_bit(emulated, arch, rotary):
     assert np.isnan(unpack_records(cache[0, 0])).tolist() == [True] * 128 + [False] * 448
 
 
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_a_types_largest_values_stay_within_it_in_a_record(engine, dtype):
+    """They are read in the model's type. An infinity still spoils its group."""
+    largest = float(ml_dtypes.finfo(dtype).max)
+    latent, cache = (
+        np.resize(np.array([largest, -largest, 0.97 * largest], dtype), (1, 512)),
+        np.zeros((1, 1, 656), "B"),
+    )
+    latent[0, -1] = np.inf
+    xqajit.append_mla(latent, latent[:, :64], cache, np.int32([0]), kv_dtype="fp8_ds_mla", engine=engine)
+    got, want = unpack_records(cache)[0, 0, :512], latent[0, :384].astype(np.float64)
+    assert (abs(got[:384]) <= largest).all() and np.allclose(got[:384], want, rtol=2**-4, atol=0)
+    assert np.isnan(got[384:]).all()
+
+
 @pytest.mark.parametrize(
     ("arch", "count"), [("sm_90a", 1), slow("sm_80", 1), slow("sm_120", 1), slow("sm_90a", 16), slow("sm_120", 16)]
 )
