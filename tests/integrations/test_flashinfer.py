@@ -194,6 +194,12 @@ def test_trtllms_log_sum_exp_is_in_base_2():
     assert_close(buffer, expected)
 
 
+def test_a_huge_sink_keeps_a_finite_log_sum_exp_in_base_2():
+    out, lse = trtllm(*inputs(), sinks=torch.tensor([torch.inf, 3e38, 1e38, 0]), return_lse=True)
+    assert not out[:, :3].any() and (lse[:, :2] == torch.finfo(torch.float32).max).all()
+    assert torch.allclose(lse[:, 2], torch.tensor(1.442695e38))
+
+
 @pytest.mark.parametrize(
     ("query_dtype", "out_dtype", "tolerance"),
     [(FP8, None, 0.06), (FP8, torch.float16, 2e-3), (torch.float16, torch.bfloat16, 1e-2)],

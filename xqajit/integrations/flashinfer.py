@@ -183,6 +183,8 @@ def trtllm_batch_decode_with_kv_cache(
         out.copy_(result.view(query.shape).float().mul_(factor))
     if lse is not None:
         lse.mul_(math.log2(math.e))
+        if sinks is not None:  # a huge one overflows in base 2, and +inf would mark an empty row
+            lse.clamp_(max=torch.finfo(torch.float32).max)
     return (out, lse) if return_lse and lse is not None else out
 
 
