@@ -11,14 +11,14 @@ import torch
 from tqdm import tqdm
 
 import xqajit
+from benchmarks import recorded, tables
 from benchmarks import report as without_gpu
-from benchmarks import tables
 from benchmarks.cases import CASES
 from benchmarks.machines import Emulated, Gpu
 from benchmarks.measure import jobs_for, measure_all
 from benchmarks.prebuild import build_peers, builds
 from benchmarks.results import save
-from benchmarks.simulator.cli import simulate
+from benchmarks.simulate import simulate
 from benchmarks.tables import Row
 from benchmarks.workloads.base import Workload
 from xqajit.jit import nvrtc
@@ -89,7 +89,8 @@ def run(
     workloads, machine = _select(names, small)
     jobs = [job for workload in workloads for job in jobs_for(workload, machine)]
     jobs.sort(key=lambda job: peers_last and job.role == "peer")
-    rows = _collect(measure_all(jobs, timeout, peer_timeout), len(jobs), output)
+    measured = measure_all(jobs, timeout, peer_timeout)
+    rows = _collect(measured if small else map(recorded.beside_measured, measured), len(jobs), output)
     if find_spec("matplotlib"):
         tables.plot(rows, _machine_name(rows), output.with_suffix(".png"))
     else:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import click
 
 import xqajit
-from benchmarks.report.sass import disassemble
+from benchmarks import nvdisasm
 from benchmarks.tables import markdown
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,8 +47,8 @@ class Code(NamedTuple):
 
 def instructions(cubin: Path) -> list[str]:
     """A cubin's own bytes also hold line numbers."""
-    if (listing := disassemble(cubin.read_bytes())) is None:
-        raise click.ClickException("nvdisasm is missing; the extra `bench` has it")
+    if (listing := nvdisasm.disassemble(cubin.read_bytes())) is None:
+        raise click.ClickException(nvdisasm.MISSING)
     return re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", listing)
 
 

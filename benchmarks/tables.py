@@ -42,6 +42,7 @@ def _figure(row: Row, key: str, unit: float, digits: int) -> str:
 def results_table(rows: Sequence[Row]) -> str:
     columns = {
         "µs": ("seconds", 1e-6, 1),
+        "simulated H100 µs": ("simulated_seconds", 1e-6, 1),
         "GB/s": ("bytes_per_second", 1e9, 0),
         "TFLOPS": ("flops_per_second", 1e12, 0),
         "× best peer": ("over_best_peer", 1, 2),

@@ -142,13 +142,21 @@ def main(arguments: list[str] | None = None) -> list[Request]:
     parser.add_argument("--tokens", type=int, default=8)
     parser.add_argument("--batch-size", type=int, choices=range(1, 257), default=4, metavar="1..256")
     parser.add_argument("--pages", type=int, default=64)
+    parser.add_argument("--simulate", action="store_true", help="run the cubins on the simulated H100")
     options = parser.parse_args(arguments)
 
     bundles = [options.bundle] if options.bundle else []
-    engine = xqajit.Engine(bundles=bundles, allow_compile=not bundles, emulator=xqajit.Emulator("sm_90a", sm_count=1))
+    if options.simulate:
+        from benchmarks.simulator import SimulatedEngine  # which only a checkout has
+
+        engine: xqajit.Engine = SimulatedEngine(bundles=bundles, allow_compile=not bundles)
+    else:
+        emulator = xqajit.Emulator("sm_90a", sm_count=1)
+        engine = xqajit.Engine(bundles=bundles, allow_compile=not bundles, emulator=emulator)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float16)
-    server = Server(model.to("cuda" if torch.cuda.is_available() else "cpu"), engine, options.pages, options.batch_size)
+    device = "cuda" if torch.cuda.is_available() and not options.simulate else "cpu"
+    server = Server(model.to(device), engine, options.pages, options.batch_size)
     if bundles:  # a gap in the bundle stops us now, not in the middle of a request
         engine.preload(
             server.facts.specs(dtype="float16", page_size=PAGE_SIZE, max_q_len=CHUNK, features=["fused_append"])

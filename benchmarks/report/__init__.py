@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.report import blackwell, counts, host_time, indexer, schedule, start_up, targets
+from benchmarks.report import blackwell, counts, host_time, indexer, start_up, targets
 from benchmarks.tables import markdown
 from xqajit.jit import nvrtc
 
@@ -18,7 +18,6 @@ def gather(baseline: Path | None, defines: Sequence[str], repeats: int) -> dict[
     seconds = start_up.measure(baseline, defines, repeats)
     host_seconds = host_time.measure(repeats)
     counted = {"counts": counts.measure(), "targets": targets.measure(), "main_loops": counts.main_loops()}
-    counted["schedules"] = schedule.measure()
     counted["blackwell"] = blackwell.measure()
     counted["indexer"] = indexer.measure()
     return {"machine": machine, "repeats": repeats, "seconds": seconds, "host_seconds": host_seconds} | counted
@@ -49,13 +48,11 @@ def as_markdown(figures: dict[str, Any]) -> str:
             markdown(["Interface", "Known counts, µs", "New counts, µs", "New over known"], calls),
             "Counts from the emulator and the plans. They are not measurements of a GPU:",
             _table(figures["counts"]),
-            "Counts for the launches that a server makes:",
+            "Counts for the chips that are not simulated:",
             _table(figures["targets"]),
             "Counts for the indexer's whole launches on one SM, with 64 heads of 128 and a packed cache:",
             _table(figures["indexer"]),
-            "The kernel's own schedule for 132 SMs, replayed through 25 MiB of L2:",
-            _table(figures["schedules"]),
-            "SASS instructions of one warp in one turn of the main loop, by pipe:",
+            "SASS instructions of one warp in one turn of the main loop on the A100, by pipe:",
             _table(figures["main_loops"]),
             "Cycles that a tile of the tcgen05 family asks of each pipe. They are counted, not measured on a GPU:",
             _table(figures["blackwell"]),

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 import xqajit
+from benchmarks import nvdisasm
 from benchmarks.report import sass
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.families.tcgen05 import Tcgen05Tiling
@@ -62,6 +63,6 @@ def measure() -> list[dict[str, Any]]:
     """Empty without nvdisasm."""
     rows = []
     for name, arch, spec in KERNELS:
-        if listing := sass.disassemble(xqajit.Engine().compile(spec, arch).cubin):
+        if listing := nvdisasm.disassemble(xqajit.Engine().compile(spec, arch).cubin):
             rows.append({"Kernel": name, "Arch": arch} | main_loop(spec, Arch.parse(arch), listing))
     return rows

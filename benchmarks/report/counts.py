@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import xqajit
+from benchmarks import nvdisasm
 from benchmarks.cases import FP8
 from benchmarks.report import sass
 from benchmarks.workloads.attention import Attention
@@ -86,7 +87,9 @@ def main_loops() -> list[dict[str, Any]]:
     """Empty without nvdisasm."""
     rows = []
     for arch, workload in KERNELS:
-        if listing := sass.disassemble(xqajit.Engine().compile(workload.spec, arch).cubin):
+        if arch == "sm_90a":
+            continue  # the simulator's profile says more
+        if listing := nvdisasm.disassemble(xqajit.Engine().compile(workload.spec, arch).cubin):
             tile_tokens = op_of(workload.spec).plan(workload.spec, Arch.parse(arch)).choices["tile_tokens"]
             rows.append(
                 {"Kernel": workload.name, "Arch": arch, "Tokens": tile_tokens} | sass.main_loop_by_pipe(listing)

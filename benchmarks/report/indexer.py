@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import xqajit
+from benchmarks import nvdisasm
 from benchmarks.report import sass
 from benchmarks.workloads.indexer import Indexer
 from xqajit.emulator.profile import Profile
@@ -35,7 +36,7 @@ def _profiles(workload: Indexer, engine: xqajit.Engine) -> list[Profile]:
 def _count(arch: str, workload: Indexer) -> dict[str, Any]:
     engine = xqajit.Engine(emulator=xqajit.Emulator(arch, sm_count=1))
     (scoring, choosing), built = _profiles(workload, engine), engine.compile(workload.spec, arch)
-    listing, scores = sass.disassemble(built.cubin), workload.visible_pairs
+    listing, scores = nvdisasm.disassemble(built.cubin), workload.visible_pairs
     loop = sass.main_loop_by_pipe(listing) if listing else None
     return {
         "Work": workload.name,

@@ -1,12 +1,8 @@
 """The machine code that a warp runs in one turn of a kernel's main loop, by the pipe that takes it."""
 
 import re
-import subprocess
 from collections import Counter
 from dataclasses import dataclass
-from tempfile import NamedTemporaryFile
-
-from cuda import pathfinder
 
 # By the start of the opcode. "ALU" has what is in no list.
 PIPES = {
@@ -39,16 +35,6 @@ class Instruction:
     @property
     def falls_through(self) -> bool:
         return self.conditional or (self.target is None and self.opcode != "EXIT")
-
-
-def disassemble(cubin: bytes) -> str | None:
-    """None without nvdisasm."""
-    if not (nvdisasm := pathfinder.find_nvidia_binary_utility("nvdisasm")):
-        return None
-    with NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        return subprocess.run([nvdisasm, "--print-code", file.name], capture_output=True, text=True, check=True).stdout
 
 
 def main_loop_by_pipe(listing: str) -> dict[str, int]:

@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from elftools.elf.elffile import ELFFile
 
+from benchmarks import nvdisasm
 from benchmarks.simulator.errors import SimulatorError
-from benchmarks.simulator.sass import disassemble, read_listing
+from benchmarks.simulator.sass import read_listing
 
 _SIZED_FORMAT = 4
 _PARAMETER, _REGISTERS, _STACK = 0x17, 0x2F, 0x12  # nvdisasm calls them KPARAM_INFO, REGCOUNT and MIN_STACK_SIZE
@@ -19,7 +20,8 @@ class Cubin:
         self.image, self._elf = image, ELFFile(io.BytesIO(image))
         sections = {section.name: section for section in self._elf.iter_sections()}
         names = [name.removeprefix(".text.") for name in sections if name.startswith(".text.")]
-        listing = disassemble(image, "--print-line-info-inline")
+        if (listing := nvdisasm.disassemble(image, "--print-line-info-inline")) is None:
+            raise SimulatorError(nvdisasm.MISSING)
         if len(names) != 1 or "sm_90" not in listing[:1000]:
             raise SimulatorError(f"the simulator takes a cubin with one kernel for sm_90a; this one has {names}")
         (self.name,) = names

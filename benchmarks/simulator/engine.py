@@ -9,11 +9,10 @@ from benchmarks.simulator.cubin import Cubin, load_cubin
 from benchmarks.simulator.gpu import SimulatedGpu, Span
 from benchmarks.simulator.hardware import H100, Hardware
 from xqajit.jit.arch import Arch
-from xqajit.jit.artifact import Artifact
 from xqajit.memory import TensorMap
 from xqajit.runtime.launcher import HostMemoryLauncher, Launcher
 from xqajit.runtime.libraries import HOST
-from xqajit.runtime.record import Step
+from xqajit.runtime.record import Program, Step
 
 ARCH = "sm_90a"
 
@@ -45,10 +44,10 @@ class SimulatedEngine(xqajit.Engine):
         self._simulating = _SimulatingLauncher(hardware)
         self._specs: dict[bytes, xqajit.Spec] = {}
 
-    def compile(self, spec: xqajit.Spec, arch: str | Arch) -> Artifact:
-        artifact = super().compile(spec, arch)
-        self._specs[artifact.cubin] = self._plans.apply(spec, Arch.parse(arch))
-        return artifact
+    def _program_for(self, spec: xqajit.Spec, arch: Arch) -> Program:
+        program = super()._program_for(spec, arch)
+        self._specs[program.cubin] = self._plans.apply(spec, arch)
+        return program
 
     def spec_of(self, cubin: Cubin) -> xqajit.Spec:
         return self._specs[cubin.image]

@@ -1,17 +1,12 @@
 """From nvdisasm's listing to the instructions that the core executes."""
 
 import re
-import subprocess
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
-from cuda import pathfinder
-
-from benchmarks.simulator.errors import SimulatorError
 
 _RZ, _URZ, _PT, _MOST_OPERANDS, _INSTRUCTION_BYTES = 255, 63, 7, 9, 16
 Kind = IntEnum(
@@ -53,16 +48,6 @@ class Listing:
     instructions: np.ndarray
     texts: list[str]
     lines: list[tuple[int, ...]]  # of the source, for each instruction: the innermost inlined function's first
-
-
-def disassemble(cubin: bytes, *options: str) -> str:
-    if not (nvdisasm := pathfinder.find_nvidia_binary_utility("nvdisasm")):
-        raise SimulatorError("nvdisasm is missing; the extra `bench` has it")
-    with NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [nvdisasm, "--print-code", *options, file.name]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def read_listing(listing: str, code: bytes) -> Listing:

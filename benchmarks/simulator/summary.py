@@ -8,7 +8,7 @@ from benchmarks.simulator.profile import Line
 from benchmarks.tables import Row, by_case, markdown
 from xqajit.files import replacing
 
-CAVEAT = "Simulated H100, not measured. The model matches XQA's published times within 7%."
+CAVEAT = "Simulated H100, not measured. The model is within 6% of XQA's published times, and up to 24% fast on wgmma."
 _SMALLEST_SHARE = 0.005  # of a launch's cycles, for a line of a profile
 
 

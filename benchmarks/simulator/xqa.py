@@ -9,12 +9,11 @@ from benchmarks.simulator.cubin import Cubin
 from benchmarks.simulator.gpu import Dimensions, SimulatedGpu
 from benchmarks.simulator.peer_build import compile_peer, flashinfer_data
 from benchmarks.simulator.tensors import Argument, launch_on_tensors
-from benchmarks.workloads.attention import Attention
+from benchmarks.workloads.attention import XQA_GENERAL, XQA_HOPPER, Attention
 from benchmarks.workloads.base import Inputs, Refused, Workload, unwritten
 from xqajit.memory import TensorMap
 
 Contender = Callable[[Inputs, SimulatedGpu], torch.Tensor]
-GENERAL, HOPPER = "XQA mha", "XQA mha_sm90"
 _CACHE_TYPES = {"bfloat16": 0, "float8_e4m3": 2}
 _MOST_DRAFT_TOKENS = 31  # one word of mask
 _SEMAPHORES, _SCRATCH_BYTES = 1 << 16, 32 << 20
@@ -24,7 +23,7 @@ def contenders(work: Workload) -> dict[str, Contender]:
     """For the cases that FlashInfer's XQA is a peer on. It takes the second for fp8 alone, but both can run 16 bits."""
     if not isinstance(work, Attention) or not work.suits_xqa:
         return {}
-    return {GENERAL: partial(_general, work), HOPPER: partial(_hopper, work)}
+    return {XQA_GENERAL: partial(_general, work), XQA_HOPPER: partial(_hopper, work)}
 
 
 def _cubin(work: Attention, file: str) -> Cubin:
@@ -86,6 +85,8 @@ def _hopper(work: Attention, inputs: Inputs, gpu: SimulatedGpu) -> torch.Tensor:
     drafts = work.queries > 1
     if drafts and (work.window or work.sinks or work.queries * group <= 32):
         raise Refused("FlashInfer avoids it for such drafts, since its results are wrong there")
+    if drafts and work.kv_dtype.itemsize > 1:
+        raise Refused("it takes drafts over an fp8 cache alone")
     cubin, out = _cubin(work, "mha_sm90.cu"), unwritten(inputs["q"])
     wanted_splits = int(gpu.hardware.sm_count * 3 // (batch * kv_heads) / 4 + 0.5)
     splits = min(max(1, wanted_splits), _tiles_in_table(work, inputs, 64))

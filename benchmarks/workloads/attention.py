@@ -15,6 +15,8 @@ from xqajit import dtypes
 from xqajit.jit.spec import Spec
 from xqajit.ops.cache_formats import FORMATS
 
+XQA_GENERAL, XQA_HOPPER = "XQA mha", "XQA mha_sm90"  # its two kernels, by their files
+
 
 @dataclass(frozen=True)
 class Attention(Paged):

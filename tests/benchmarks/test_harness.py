@@ -95,7 +95,7 @@ def test_the_report_needs_no_gpu(tmp_path):
         assert narrow == wide and counted["Reads of each byte"] >= 1 and counted["Kernel"] in printed
     assert all(row["Count"] > 0 and row["Figure"] in printed for row in saved["targets"])
     assert all(1 <= row["Reads of each byte"] < 2 and row["Work"] in printed for row in saved["indexer"])
-    assert len(saved["main_loops"]) == len(saved["counts"])
+    assert len(saved["main_loops"]) == sum(row["Arch"] == "sm_80" for row in saved["counts"])
     assert all(row["Tensor"] and row["Special"] for row in saved["main_loops"])
     assert saved["blackwell"] and all(row["Special"] and row["Kernel"] in printed for row in saved["blackwell"])
 

@@ -69,3 +69,13 @@ def test_serve_compiles_nothing_beside_a_bundle(tmp_path, monkeypatch):
     monkeypatch.setenv("XQAJIT_CACHE_DIR", str(tmp_path / "empty too"))
     with pytest.raises(xqajit.CacheMiss):
         serve.main(["--bundle", str(tmp_path / "bare")])
+
+
+@pytest.mark.slow
+def test_serve_gives_transformers_tokens_from_cubins_on_the_simulator():
+    story = "The old fisherman rowed out each morning, and each evening he came home. " * 7 + "One day he"
+    requests = serve.main(["--simulate", "--tokens", "4", "def fibonacci(n):", story])
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float16)
+    for request in requests:
+        expected = model.generate(torch.tensor([request.prompt]), max_new_tokens=4, do_sample=False)
+        assert request.prompt + request.generated == expected[0].tolist()

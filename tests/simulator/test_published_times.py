@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.cases import FP8, K
 from benchmarks.simulator import contest, xqa
-from benchmarks.workloads.attention import Attention
+from benchmarks.workloads.attention import XQA_HOPPER, Attention
 from benchmarks.workloads.base import PEER_TOLERANCE
 
 # Microseconds of XQA's Hopper kernel over an fp8 cache, by requests and tokens, from vLLM's pull request 43232.
@@ -24,9 +24,9 @@ def test_xqa_takes_its_published_times():
     for (requests, tokens), microseconds in PUBLISHED.items():
         work = Attention("published", (tokens,) * requests, kv_dtype=FP8)
         inputs = contest.make_inputs(work)
-        out, gpu = contest.run_peer(xqa.contenders(work)[xqa.HOPPER], inputs)
+        out, gpu = contest.run_peer(xqa.contenders(work)[XQA_HOPPER], inputs)
         assert work.error(inputs, out) <= PEER_TOLERANCE
         errors[requests, tokens] = 1e6 * gpu.seconds / microseconds - 1
     print({batch: f"{error:+.1%}" for batch, error in errors.items()})
-    assert max(map(abs, errors.values())) <= 0.07
+    assert max(map(abs, errors.values())) <= 0.06
     assert statistics.mean(map(abs, errors.values())) <= 0.03

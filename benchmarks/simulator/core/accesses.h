@@ -112,13 +112,17 @@ template <bool STORES> void access_stack(Issue& x) { on_stack<STORES>(x, x.short
 
 template <bool STORES> void access_generic(Issue& x) {
   const auto addresses = x.long_address(!STORES);
-  const auto lanes_in = [&](u64 window) { return lanes_where([&](int l) { return addresses[l] >> 32 == window >> 32; }) & x.lanes; };
-  if (addresses[first_lane(x.lanes)] >> REGION_SHIFT) return in_global_memory<STORES>(x, addresses);
   const Words offsets = lanewise([&](int l) { return u32(addresses[l]); });
-  if (lanes_in(SHARED_WINDOW) == x.lanes) in_shared_memory<STORES>(x, offsets);
-  else if (lanes_in(LOCAL_WINDOW) == x.lanes) on_stack<STORES>(x, offsets);
-  else if (!STORES && lanes_in(CONSTANT_WINDOW) == x.lanes) load_lanes(x, [&](int l) { return x.constant(0, offsets[l], x.instruction.bytes); });
-  else in_global_memory<STORES>(x, addresses);
+  Cycle written = 0;
+  for (Mask left = x.lanes; left; left &= ~x.lanes) {  // a window at a time
+    const u64 window = addresses[first_lane(left)] >> 32 << 32;
+    x.lanes = left & lanes_where([&](int l) { return addresses[l] - window == offsets[l]; });
+    if (window == SHARED_WINDOW) in_shared_memory<STORES>(x, offsets);
+    else if (window == LOCAL_WINDOW) on_stack<STORES>(x, offsets);
+    else if (window == CONSTANT_WINDOW && !STORES) load_lanes(x, [&](int l) { return x.constant(0, offsets[l], x.instruction.bytes); });
+    else in_global_memory<STORES>(x, addresses);
+    x.written = written = std::max(written, x.written);
+  }
 }
 
 inline void load_constant(Issue& x) {

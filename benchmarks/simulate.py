@@ -8,11 +8,9 @@ import click
 from tqdm import tqdm
 
 import xqajit
+from benchmarks import recorded
 from benchmarks.cases import CASES, GROUPS
 from benchmarks.results import save
-from benchmarks.simulator import contest, summary
-from benchmarks.simulator.hardware import H100
-from benchmarks.simulator.profile import by_template_line
 from benchmarks.tables import Row
 from benchmarks.workloads.base import Workload
 from xqajit.jit import nvrtc
@@ -35,12 +33,17 @@ def _cases(_context: click.Context, _parameter: click.Parameter, names: tuple[st
 @click.option("--peers/--no-peers", default=True, help="XQA's kernels, which need pip and nvcc the first time.")
 @click.option("--profile", is_flag=True, help="Print our cycles by template line instead.")
 @click.option("--warp", type=click.IntRange(0), default=0, show_default=True, help="The one to profile.")
+@click.option("--record", is_flag=True, help="Also write the times to benchmarks/recorded.json.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="results/simulated.json")
-def simulate(cases: list[Workload], peers: bool, profile: bool, warp: int, output: Path) -> None:
+def simulate(cases: list[Workload], peers: bool, profile: bool, warp: int, record: bool, output: Path) -> None:
     """Checks and times xqajit and XQA on the simulated H100. The plot goes beside the JSON file.
 
     A CASE may also be one of the groups steps, corners and drafts.
     """
+    from benchmarks.simulator import H100, contest, summary  # whose libraries an offline GPU machine lacks
+
+    if profile and record:
+        raise click.UsageError("--profile takes no times to --record.")
     print(summary.CAVEAT, end="\n\n")
     try:
         if profile:
@@ -53,12 +56,17 @@ def simulate(cases: list[Workload], peers: bool, profile: bool, warp: int, outpu
             save(output, simulated=asdict(H100), nvrtc=nvrtc.version(), rows=rows)
     except xqajit.Error as error:
         raise click.ClickException(str(error)) from error
+    if record:
+        recorded.record(rows, nvrtc.version())
     print(summary.times_table(rows))
     summary.plot(rows, output.with_suffix(".png"))
     sys.exit(any(row["status"] in ("wrong", "failed") for row in rows))
 
 
 def _print_profile(case: Workload, warp: int) -> None:
+    from benchmarks.simulator import contest, summary
+    from benchmarks.simulator.profile import by_template_line
+
     work = contest.within_reach(case)
     _, gpu = contest.run_ours(work, contest.make_inputs(work), profiles=True)
     for launched in gpu.launches:
