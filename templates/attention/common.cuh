@@ -2,12 +2,13 @@
 {% for part in [
   "shape", "block", "layout/" ~ tiling.layout,
   "tokens/" ~ shape.tokens.name, "formats/%s/format" % shape.cache.template, "shared", "table_check",
-  "schedule/survey", "schedule/seats", "schedule/shares", "schedule/list",
+  tiling.family == "mma" and shape.has_table_rows and "mma/prefetch",
+  "schedule/stream_k", "schedule/%s/survey" % tiling.schedule, "schedule/%s/division" % tiling.schedule, "schedule/list",
   "gaps", "drafts" if shape.draft_mask else not shape.tokens.scattered and "ranges",
   shape.rope_style != "none" and "rope", shape.append and "append",
   "variant", "queries", "logits", "softmax", "results", "idle_rows",
   "merge/partials", "merge/second_launch" if tiling.merges_apart else "merge/last_arrival",
-  "store_" ~ tiling.store, "epilogue",
+  "row_stats", "store_" ~ tiling.store, "epilogue",
 ] if part %}
 {% include "attention/%s.cuh" % part %}
 

@@ -30,10 +30,10 @@ INLINE void fill_idle_rows(const Params& p, int requests, u32 own, u32 warps) {
   if (p.served_from > 1) return;  // the batch's first launch has done it
 {% endif %}
   const u32 all = gridDim.x * gridDim.y * warps, count = requests{{ " + (p.q_offsets ? 2 : 0)" if shape.tokens.ragged }};
-  const u32 parts = max(1, all / count);
+  const u32 parts = max(1, parts_of(all + 1, count) - 1);
 #pragma unroll 1
   for (u32 i = (blockIdx.y * gridDim.x + blockIdx.x) * warps + own; i < count * parts; i += all) {
-    const int index = i / parts;
+    const int index = parts == 1 ? i : parts_of(i + 1, parts) - 1;
 {% if shape.tokens.ragged %}
     const Request r = index < requests ? read_request(p, index) : outside_offsets(p, requests, index == requests);
 {% else %}

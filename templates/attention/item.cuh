@@ -1,6 +1,10 @@
 {# An item is one row tile of a request, with the tiles of tokens that its rows can see. Needs a source's Request. #}
 constexpr u32 ITEM_COST = {{ tiling.item_cost }};  // of loading queries and storing results, in tiles
 
+// The quotient, rounded up, in a fraction of an integer division's time. From EXACT_PARTS on it may be a little more.
+constexpr u32 EXACT_PARTS = 1 << 19;
+INLINE u32 parts_of(u32 all, u32 each) { return __float2uint_ru((all - 0.5f) * (reciprocal_fast(each) * (1 + 0x1p-20f))); }
+
 struct Item : Request {
   int first_row, head;
   int low, high;            // the tokens that some row sees
@@ -30,7 +34,8 @@ INLINE i64 row_offset(const i64 (&strides)[3], const Item& item, int row) {
 INLINE int tiles_between(int low, int high) { return high > low ? u32(high - 1) / TILE - u32(low) / TILE + 1 : 0; }
 
 // The first position that the window and the chunk leave to a query.
+INLINE int first_in_window(const Params& p, int position) { return max(max(position, 0) - p.window + 1, 0); }
 INLINE int first_visible(const Params& p, int position) {
-  position = max(position, 0);
-  return max(position - p.window + 1, p.chunk ? position - int(u32(position) % p.chunk) : 0);
+  if (!p.chunk) return first_in_window(p, position);
+  return max(first_in_window(p, position), position - int(u32(max(position, 0)) % unhoisted(p.chunk)));
 }

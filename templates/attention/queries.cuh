@@ -2,6 +2,9 @@
 {% from "common/scale.cuh" import scale %}
 {% set q_bytes = 1 if shape.q_dtype == "float8_e4m3" else 2 %}
 constexpr int QUERY_CHUNKS = KEY_PADDED / 8;
+[[maybe_unused]] constexpr int QUERY_LANES = {{ tiling.query_lanes }}, QUERY_RUN = {{ tiling.query_run }};
+
+INLINE uint4& staged_chunk(u32 row, u32 chunk) { return *reinterpret_cast<uint4*>(shared().queries + QueryTile::chunk(row, chunk)); }
 
 // Null for the padding.
 INLINE const Query* query_chunk(const Params& p, const Item& item, int row, int column) {
@@ -41,8 +44,7 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
       chunks[n] = load_query_chunk<ALIGNED>(p, item, i / QUERY_CHUNKS, i % QUERY_CHUNKS * 8);
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
-      if (i < ALL)
-        *reinterpret_cast<uint4*>(shared().queries + QueryTile::chunk(i / QUERY_CHUNKS, i % QUERY_CHUNKS)) = chunks[n];
+      if (i < ALL) staged_chunk(i / QUERY_CHUNKS, i % QUERY_CHUNKS) = chunks[n];
   }
 }
 {% if tiling.prefetches_queries %}
@@ -64,10 +66,12 @@ INLINE void start_queries(const Params& p, const Item& item) {
   commit_copies();
 }
 {% endif %}
-{% if tiling.widens_fragments or shape.rescales_queries %}
+{% if tiling.matches_queries %}
 
 {% include "attention/match_queries.cuh" %}
 {% endif %}
+
+{% include "attention/early_queries.cuh" %}
 
 struct Rows {
   float scale[OWN_ROWS];  // from a product to a logit, or to the argument of the soft cap's tanh
@@ -81,17 +85,12 @@ struct Rows {
   INLINE float pending_scale(int row) const { return scales_first ? LOGIT_TO_BASE_2 : fmaxf(scale[row], 1e-37f); }
 };
 
-INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece) {
+INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece, EarlyQueries queries = {}) {
   Rows rows;
-{% if tiling.prefetches_queries %}
-  if (p.q_aligned) await_copies<0>();
-{% else %}
-  if (p.q_aligned) copy_queries<true>(p, item);
-{% endif %}
-  else copy_queries<false>(p, item);
+  queries.stage(p, item);
   note_positions(p, item);
 {% set edits = (["rotate_queries(p, item)"] if shape.rope_style != "none" else [])
-    + (["match_queries_to_keys()"] if tiling.widens_fragments or shape.rescales_queries else []) %}
+    + (["match_queries_to_keys()"] if tiling.matches_queries and not tiling.preloads_queries else []) %}
 {% if not edits %}
   publish_operands();
 {% endif %}

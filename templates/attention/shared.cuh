@@ -42,8 +42,24 @@ struct alignas(16) Cursor {
   int slot, slot_end;
   u32 position, share;  // on the line of all items' costs
   u32 stop;             // where the block's share ends, or else the line
+{% if tiling.tiled %}
   int requests, siblings, padding;
+{% else %}
+  int kept_items;       // by the survey
+  u32 piece_tiles;      // the most of a piece where each block takes one, and else 0
+  u32 whole_requests, last_round_pieces;  // where requests are dealt, and else 0
+  int padding[3];
+{% endif %}
 };
+{% if not tiling.tiled %}
+
+// What some requests hold for each KV head.
+struct Survey {
+  u32 tiles, items, longest;
+  u32 end;       // of the requests with work
+  int requests;  // those before the first bad offset
+};
+{% endif %}
 
 constexpr int SEGMENTS = {{ tiling.segments }};
 static_assert(SEGMENTS <= 32 && SEGMENTS % 2 == 0, "a lane lists each, and a deal is two");
@@ -68,6 +84,9 @@ struct Shared {
 {% endif %}
 {{ family.barriers() -}}
   Cursor cursor;
+{% if not tiling.tiled %}
+  Survey surveys[THREADS / 32];
+{% endif %}
   int listed;
 {% if tiling.tiled and shape.tokens.ragged %}
   int checked_request;  // the last one in whose table this block found no bad page

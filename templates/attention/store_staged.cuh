@@ -1,13 +1,13 @@
 {# Warps that divided the tokens add their outputs up in shared memory, a band of columns at a time. #}
 constexpr int BAND = {{ tiling.band }};  // of each column warp
-using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + 8];  // the 8 spread the rows over the banks
+using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + 4 * (OWN_RUN < 4 ? OWN_RUN : 4)];  // the padding spreads the rows over the banks
 static_assert(sizeof(Staging) <= sizeof(Shared::stages[0]), "it borrows a spent stage");
 
 // The band comes as a bit: from an equality the compiler would index the accumulators, and move them to local memory.
-INLINE void stage_band(Staging& staging, Output& output, const float (&factor)[OWN_ROWS], u32 band_bit) {
+INLINE void stage_band(Staging& staging, Output& output, u32 band_bit) {
   for_own_rows([&](int row) {
     float* to = staging[token_warp()][own_row(row)] + column_warp() * BAND;
-    const auto pair = [&](int n) { return float2{pair_at(output, row, n).x * factor[row], pair_at(output, row, n).y * factor[row]}; };
+    const auto pair = [&](int n) { return pair_at(output, row, n); };
 #pragma unroll
     for (int n = 0; n < OWN_PAIRS; n += OWN_RUN == 2 ? 1 : 2) {
       if (!(band_bit & 1 << pair_column(n) / BAND)) continue;
@@ -18,30 +18,52 @@ INLINE void stage_band(Staging& staging, Output& output, const float (&factor)[O
   });
 }
 
-INLINE void store_band(const Params& p, const Segment& s, Piece piece, const Staging& staging, int band) {
-  constexpr int VECTORS = COLUMN_WARPS * BAND / 4;
-#pragma unroll 1
-  for (u32 i = thread(); i < rows_of(s) * VECTORS; i += WORKERS) {
-    const u32 row = i / VECTORS, staged = i % VECTORS * 4, in_warp = band * BAND + staged % BAND;
-    const u32 column = staged / BAND * WARP_COLUMNS + in_warp;
-    if (in_warp >= WARP_COLUMNS || column >= VALUE_SIZE) continue;
-    float4 x = *reinterpret_cast<const float4*>(staging[0][row] + staged);
+// A thread takes a few vectors of one row, so that one pass serves all rows and a row's weights are worked out once.
+constexpr int BAND_VECTORS = COLUMN_WARPS * BAND / 4, BAND_LANES = WORKERS / ROWS < BAND_VECTORS ? WORKERS / ROWS : BAND_VECTORS;
+constexpr int OWN_VECTORS = (BAND_VECTORS + BAND_LANES - 1) / BAND_LANES;
+INLINE u32 staged_column(int v) { return (v * BAND_LANES + thread() % BAND_LANES) * 4; }
+INLINE bool is_staged(int v) { return BAND_VECTORS % BAND_LANES == 0 || staged_column(v) < 4 * BAND_VECTORS; }
+
+template <class Visit> INLINE void for_own_columns(int band, const float4 (&vectors)[OWN_VECTORS], Visit visit) {
 #pragma unroll
-    for (int w = 1; w < TOKEN_WARPS; ++w)
-      x = plus_scaled(x, *reinterpret_cast<const float4*>(staging[w][row] + staged), 1.f);
-    if (s.pieces == 1) store_four(p, out_row(p, s, row) + column, x);
-    else partial_of(p, s, piece.index).output[row][column / 4] = x;
+  for (int v = 0; v < OWN_VECTORS; ++v) {
+    const u32 in_warp = band * BAND + staged_column(v) % BAND, column = staged_column(v) / BAND * WARP_COLUMNS + in_warp;
+    if (is_staged(v) && in_warp < WARP_COLUMNS && column < VALUE_SIZE) visit(column, vectors[v]);
   }
 }
 
-INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output& output,
-    const float (&factor)[OWN_ROWS], u8* memory) {
+INLINE void store_band(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Staging& staging, int band) {
+  const u32 row = thread() / BAND_LANES;
+  if (row >= rows_of(s)) return;
+  const Stats total = join_stats(p, s, piece, rows, row);
+  float4 sums[OWN_VECTORS] = {};
+#pragma unroll
+  for (int w = 0; w < TOKEN_WARPS; ++w) {
+    const float weight = warp_weight(s, rows, row, w, total);
+#pragma unroll
+    for (int v = 0; v < OWN_VECTORS; ++v)
+      if (is_staged(v)) sums[v] = plus_scaled(sums[v], *reinterpret_cast<const float4*>(staging[w][row] + staged_column(v)), weight);
+  }
+  const bool has_stats = band == 0 && thread() % BAND_LANES == 0;
+  if (s.pieces > 1) {
+    Partial& partial = partial_of(p, s, piece.index);
+    for_own_columns(band, sums, [&](u32 column, float4 x) { partial.output[row][column / 4] = x; });
+    if (has_stats) partial.stats[0][row] = total;
+  } else {
+    const float factor = normaliser(p, s, total);
+    Out* const out = out_row(p, s, row);
+    for_own_columns(band, sums, [&](u32 column, float4 x) { store_four(p, out + column, scaled(x, factor)); });
+    if (has_stats) store_lse(p, s, row, total);
+  }
+}
+
+INLINE void store_output(const Params& p, const Segment& s, Piece piece, const Rows& rows, Output& output, u8* memory) {
   Staging& staging = *reinterpret_cast<Staging*>(memory);
 #pragma unroll 1
   for (u32 band = 0, bit = 1; band * BAND < WARP_COLUMNS; ++band, bit *= 2) {
     if (band > 0) sync_workers();
-    stage_band(staging, output, factor, bit);
+    stage_band(staging, output, bit);
     sync_workers();
-    store_band(p, s, piece, staging, band);
+    store_band(p, s, piece, rows, staging, band);
   }
 }

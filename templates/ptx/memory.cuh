@@ -7,6 +7,12 @@ template <class T> INLINE T* settled(T* address) {
   return address;
 }
 
+// Keeps the work on a number in the branch that needs it, where the compiler would do it ahead for every path.
+INLINE u32 unhoisted(u32 number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
+
 // In one instruction, where the compiler would multiply in 64 bits.
 INLINE const u8* stepped(const u8* address, int count, int stride) {
   const u8* moved;

@@ -46,7 +46,7 @@ def check_a_bad_page(case, engine, function):
     assert np.isnan(function(**given, engine=engine)[0][given.get("q_offsets", [0, 1])[1]]).all()
 
 
-def survivors(spec, build_case, sm_count):
+def survivors(spec, build_case, sm_count, *more_builders):
     arch = "sm_100" if spec.family == "tcgen05" else "sm_90a"
     emulator = Mutant(arch, sm_count=sm_count)
     engine = xqajit.Engine(cache_dir=KERNELS, emulator=emulator)
@@ -55,16 +55,20 @@ def survivors(spec, build_case, sm_count):
     def function(engine, **arguments):
         return kernel(**arguments)
 
-    check(build_case(), engine, function)
-    check_a_bad_page(build_case(), engine, function)
+    def check_all():
+        check(build_case(), engine, function)
+        check_a_bad_page(build_case(), engine, function)
+        for build in more_builders:
+            check(build(), engine, function)
+
+    check_all()
     sites = [(match, other) for pattern, other in MUTATIONS for match in re.finditer(pattern, artifact.ptx)]
     assert len(sites) > 10
     emulator.original = artifact.ptx
     for match, other in sites:
         emulator.mutated = artifact.ptx[: match.start()] + other + artifact.ptx[match.end() :]
         try:
-            check(build_case(), engine, function)
-            check_a_bad_page(build_case(), engine, function)
+            check_all()
         except (xqajit.KernelFault, AssertionError):
             continue
         lines = source_lines(artifact, match.start())
@@ -75,6 +79,8 @@ def survivors(spec, build_case, sm_count):
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
 # More slots than one list holds, so that the scan runs and blocks list twice. The long one is split.
 LENS = [2100, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
+# Each warp surveys so few alone. The first batch is dealt; in the second, a head start is on the wrong request.
+FEW_LENS = [[20, 30, 20], [100, 100, 100, 1500]]
 
 
 def slow(*values, id):
@@ -95,8 +101,11 @@ def slow(*values, id):
 )
 def test_decode(spec, count, options):
     spec = replace(spec, max_q_len=count)
-    counts = [count * bool(length) for length in LENS]
-    assert not list(survivors(spec, lambda: sample(spec, LENS, counts, **options), 1 + (spec.family == "wgmma")))
+
+    def builder(lens):
+        return lambda: sample(spec, lens, [count * bool(length) for length in lens], **options)
+
+    assert not list(survivors(spec, builder(LENS), 1 + (spec.family == "wgmma"), *map(builder, FEW_LENS)))
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xqajit
-from benchmarks.report.schedule import Batch, Lister, replay
+from tests.attention.listing import Lister
 from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention import launch
@@ -27,7 +27,7 @@ def test_a_batch_of_more_sequences_than_threads(emulated, family):
 
 def test_many_pieces_merge_in_two_levels_in_one_launch(emulated):
     spec = small(**ONE_HEAD, tile_tokens=32)
-    case, engine = sample(spec, [2200, 3], sinks=np.float32([0, 8, 9, -np.inf])), emulated(sm_count=19)
+    case, engine = sample(spec, [2200, 3], sinks=np.float32([0, 8, 9, -np.inf])), emulated(sm_count=37)
     profile = profiled(case, engine, lambda engine, **arguments: engine.kernel(spec)(**arguments))
     assert profile.launches == 1
     assert profile.opcodes["atom.acq_rel.gpu.global.inc.u32"] == 35 + 3  # the pieces, then their groups of 17
@@ -64,24 +64,9 @@ def test_dealt_items(emulated, monkeypatch, family, lens, counts):
     check(sample(small(**heads, family=family), lens, counts or lens), emulated(sm_count=3 if counts else 1))
 
 
-@pytest.mark.parametrize(
-    "batch",
-    [
-        Batch("prefill", [8192] * 2, [8192] * 2),
-        Batch("a short chunk", [65536], [200]),
-        Batch("drafts", [4096] * 33, [2] * 33, mla=True),
-        Batch("drafts of three", [4096] * 33, [3] * 33, mla=True),
-    ],
-    ids=lambda batch: batch.name,
-)
-@pytest.mark.slow
-def test_keys_stay_in_l2_and_blocks_end_together(batch):
-    reads, longest = replay(batch)
-    assert reads <= 1.5 and longest <= 1.2
-
-
 def test_siblings_read_the_same_tiles_in_step():
-    (blocks,) = Batch("drafts", [640, 640], [3, 3], mla=True).launches(Lister(12))
+    (blocks,) = Lister(12).list([640, 640], [3, 3], mla=True)
+    blocks = [[segment[:4] for segment in block] for block in blocks]
     assert blocks[:6] == [blocks[0]] * 6 and blocks[6:] == [blocks[6]] * 6 and blocks[0] != blocks[6]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.attention.running import check, decode, sample, small
+from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.ops.attention.reference import attend, causal_visibility, hide
 from xqajit.ops.cases import relative_error
 
@@ -90,3 +90,22 @@ def test_samples_of_one_prompt_may_all_bring_its_tokens(engine):
     out = xqajit.decode_attention(q, *np.zeros((2, 1, 16, 2, 64), np.float16), np.int32([5, 5]), **step, engine=engine)
     want, _ = attend(q[:5], k_new[:5], v_new[:5], 1 / 8, hide(causal_visibility(5, 5)[0]))
     assert relative_error(out, np.tile(want, (2, 1, 1))) < 2e-3
+
+
+PACKED = small(fused_append=True, packed_keys=True, page_size=None)
+
+
+def test_a_packed_batch_reads_as_much_for_each_sequence_at_any_size(emulated):
+    engine = emulated(sm_count=1)
+    few, many = (profiled(sample(PACKED, [1] * size), engine).global_bytes_read / size for size in (40, 320))
+    assert many < 1.1 * few
+
+
+@pytest.mark.parametrize("size", [6, 40])
+def test_a_packed_start_below_any_earlier_one_stores_nothing(engine, size):
+    case = sample(PACKED, [3] * size)
+    want = check(case, engine)[0].astype(np.float64)
+    stored = case.arguments["k_cache"].tobytes()
+    case.arguments["kv_offsets"][2:4], case.arguments["k_new"][1:4], want[1:4] = (0, 3), 7, np.nan
+    assert relative_error(decode(case, engine)[0], want) < case.tolerance
+    assert case.arguments["k_cache"].tobytes() == stored

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xqajit
+from benchmarks import nvdisasm
 from benchmarks.report import blackwell, sass
 from tests.attention.draws import NARROW_AND_SPARSE, draw_decode, draw_mla, draw_sdpa
 from tests.attention.running import check, decode, profiled, sample, skip_without
@@ -156,13 +157,13 @@ def test_the_workers_claim_no_more_registers_than_the_others_shed(emulated, kv_d
 
 
 def test_no_pipe_holds_prefill_far_below_the_tensor_cores_peak(emulated):
-    loop = blackwell.main_loop(PREFILL, B200, sass.disassemble(emulated().compile(PREFILL, "sm_100").cubin))
+    loop = blackwell.main_loop(PREFILL, B200, nvdisasm.disassemble(emulated().compile(PREFILL, "sm_100").cubin))
     assert loop["Special"] == 2 * 96 * 8 and loop["Issue"] < 0.7 * loop["Tensor"] and loop["Bound, % of peak"] >= 70
 
 
 @pytest.mark.slow
 def test_the_report_counts_a_gathering_producers_widening(emulated):
-    listing = sass.disassemble(emulated().compile(replace(PREFILL, kv_dtype="fp8"), "sm_100").cubin)
+    listing = nvdisasm.disassemble(emulated().compile(replace(PREFILL, kv_dtype="fp8"), "sm_100").cubin)
     pairs_of_a_thread = 64
     assert sum(each.pipe == "Convert" for each in sass.steady_turn(listing, "Copy")) == pairs_of_a_thread
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import xqajit
-from benchmarks.report.schedule import Batch, Lister
+from tests.attention.listing import Lister
 from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
@@ -110,7 +110,7 @@ def test_empty_slots_cost_no_rounds_of_listing():
     def ballots(lengths, counts):
         lister = Lister(4)
         with lister.profile() as profile:
-            Batch("holes", lengths, counts, mla=True).launches(lister)
+            lister.list(lengths, counts, mla=True)
         return profile.opcodes["vote.sync.ballot.b32"]
 
     plain = ballots([700, 900], [1, 1]) + ballots([2000], [2000])

@@ -9,16 +9,19 @@ template <int VECTORS, int LANES, class Visit> INLINE void each_vector(int colum
 
 // Merges `count` pieces, `step` apart, in their order. The result goes to the caller, or in place of the first.
 INLINE void merge_group(const Params& p, const Segment& s, int first, int count, int step, bool is_final) {
+  constexpr int FEW = {{ [4, tiling.merged_at_once] | min }};
   constexpr int VECTORS = {{ tiling.merge_vectors }}, ALL = VALUE_SIZE / 4, LANES = (ALL + VECTORS - 1) / VECTORS;
 #pragma unroll 1
   for (u32 i = thread(); i < rows_of(s) * LANES; i += WORKERS) {
     const int row = i / LANES, column = i % LANES;
     Merged<VECTORS> merged;
-    merged.add<{{ tiling.merged_at_once }}>(count, [&](int n, float4 (&output)[VECTORS]) {
+    const auto load = [&](int n, float4 (&output)[VECTORS]) {
       const Partial& partial = partial_of(p, s, first + n * step);
       each_vector<VECTORS, LANES>(column, [&](int v, int at) { output[v] = partial.output[row][at]; });
       return partial.stats[step > 1][row];
-    });
+    };
+    if (count <= FEW) merged.add<FEW>(count, load);
+    else merged.add<{{ tiling.merged_at_once }}>(count, load);
     if (is_final) {
       const float factor = normaliser(p, s, merged.total);
       each_vector<VECTORS, LANES>(column, [&](int v, int at) {

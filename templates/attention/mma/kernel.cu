@@ -11,21 +11,32 @@ INLINE void publish_operands() {}  // ldmatrix needs no more than the barrier th
 {% include "attention/common.cuh" %}
 {% include "attention/loader.cuh" %}
 
+{% include "attention/mma/head_start.cuh" %}
+
 {% include "attention/mma/products.cuh" %}
 
 {% if shape.skip_softmax %}
 {% include "attention/mma/skip.cuh" %}
 
 {% endif %}
-INLINE void attend_listed(const Params& p) {
+INLINE void attend_listed(const Params& p, HeadStart& head_start) {
   Loader loader(p);
-#pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; ++stage) loader.fill(p, stage);
+{% if shape.has_table_rows %}
+  prefetch_pages(p, shared().segments[0]);
+{% endif %}
+  EarlyQueries early;
+  early.load(p, shared().segments[0]);
+  // The first tile travels while q is prepared. The others come after, since an SM's loads stall once it has many.
+  head_start.fill_first_stage(p, loader);
+  int primed = 1;          // stages
   int stage = STAGES - 1;  // the one that was read last
 
   for_each_piece([&](const Segment& s, Piece piece) {
-    const Rows rows = prepare_rows(p, s, piece);
+    const Rows rows = prepare_rows(p, s, piece, early);
+    if (const Segment* next = segment_after(s, piece)) early.load(p, *next);
     const Queries queries;
+#pragma unroll 1
+    while (primed < STAGES - 1) loader.fill(p, primed++);
     Softmax softmax;
     Output output = {};
 {% if shape.skip_softmax %}
@@ -34,12 +45,14 @@ INLINE void attend_listed(const Params& p) {
     const bool has_rows = first_warp_row() < rows_of(s);
 {% endif %}
 #pragma unroll 1
-    for (int index = piece.begin; index < piece.end; ++index) {
+    for (int index = piece.begin; index < piece.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refills_late }}) {
       const int next = stage == STAGES - 1 ? 0 : stage + 1;
       await_copies<STAGES - 2>();
       loader.widen(next);
       sync_workers();
+{% if not tiling.refills_late %}
       loader.fill(p, stage);
+{% endif %}
       stage = next;
       const Tile tile = landed(tile_of(s, index), stage);
       if (is_empty(tile)) continue;
@@ -94,15 +107,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }}
   if (p.merging) return merge_noted(p);
   clear_notes(p);
 {% endif %}
-  const Survey survey = survey_requests(p);
+  HeadStart head_start;
+  const Survey survey = survey_requests(p{{ ", [&] { head_start.start(p); }" if tiling.starts_ahead }});
   Cursor cursor = find_share(p, survey);
   if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);
   while (true) {
     if (warp() == 0) list_segments(p, cursor);
     sync_workers();
-    if (shared().listed) attend_listed(p);
+    if (shared().listed) attend_listed(p, head_start);
     cursor = shared().cursor;
-    if (is_done(cursor)) return;
+    if (is_done(cursor)) break;
     sync_workers();
   }
+{% if shape.has_table_rows %}
+  commit_copies(), await_copies<0>();  // an idle block's guesses may be on their way, which the emulator cannot see
+{% endif %}
 }

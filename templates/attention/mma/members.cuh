@@ -4,4 +4,8 @@
   u8 partial_scores[{{ tiling.partial_score_bytes }}];
   {% endif %}
 {% endmacro %}
-{% macro barriers() %}{% endmacro %}
+{% macro barriers() %}
+  {% if shape.has_table_rows %}
+  int prefetched_entries[2][32];  // never read
+  {% endif %}
+{% endmacro %}

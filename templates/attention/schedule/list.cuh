@@ -1,33 +1,48 @@
 {# A block's work, as a list in shared memory, so that the main loop never waits for a length. #}
+// Called by the whole block. Returns a cursor at or shortly before the start of its share.
+INLINE Cursor find_share(const Params& p, const Survey& survey) {
+{% if not tiling.tiled %}
+  if (p.requests <= SEGMENTS && warp() > 0) return {};  // only the warp that lists reads it
+{% endif %}
+  Cursor cursor = first_cursor(p, survey);
+  const Seat seat = seat_of(cursor);
+  if (cursor.slot_end <= SEGMENTS || is_dealt(cursor)) return cursor;  // list_segments needs no more
+  const int each = u32(cursor.slot_end + THREADS - 1) / THREADS, first = thread() * each;
+  u32 cost = 0;
+#pragma unroll 1
+  for (int slot = first; slot < min(first + each, cursor.slot_end); ++slot) cost += cost_of_slot(p, cursor, slot);
+  u32 before = running_sum(cost), total = 0;
+  if (lane() == 31) shared().warp_costs[warp()] = before;
+  __syncthreads();
+  before -= cost;
+#pragma unroll
+  for (int w = 0; w < THREADS / 32; ++w) {
+    total += shared().warp_costs[w];
+    if (w < warp()) before += shared().warp_costs[w];
+  }
+  if (!cursor.share) cursor.share = share_of(total, seat);
+  cursor.slot = first, cursor.position = before;
+  const u32 from = seat.share * cursor.share;
+  cursor.stop = min(from + cursor.share, total);
+  if (from >= total) {
+    cursor.slot_end = 0;
+    return cursor;
+  }
+  if (from - before < cost) shared().cursor = cursor;
+  __syncthreads();
+  if (warp() == 0) cursor = shared().cursor, sync_warp();  // the list writes it next
+  return cursor;
+}
+
 // Called by one warp. Lists the block's segments among the next slots.
 INLINE void list_segments(const Params& p, Cursor cursor) {
-  const Seat seat = seat_of(cursor);
-  const int number = cursor.slot + lane();
-  const bool exists = lane() < SEGMENTS && number < cursor.slot_end;
-  Slot slot = {-1};
-{% if tiling.tiled %}
-  const bool dealt = cursor.siblings == DEALT;
-  if (dealt) slot = deal_slot(p, cursor, number);
-  else if (exists) slot = read_slot(p, cursor, number);
-{% else %}
-  constexpr bool dealt = false;
-  slot = read_slot(p, cursor, number);
-{% endif %}
-  Segment s = {};
-  if (exists{{ " && slot.request >= 0" if tiling.tiled }}) s = {read_item(p, slot)};
-  const u32 end = cursor.position + running_sum(dealt ? 0 : cost_of(s));
-{% if tiling.tiled %}
-  const int next = exists && !dealt && !s.tiles ? slot_after_empty(p, cursor, slot, number) : number + 1;
-  cursor.slot = __shfl_sync(ALL_LANES, next, SEGMENTS - 1);
-{% else %}
-  cursor.slot += SEGMENTS;
-{% endif %}
-  cursor.position = __shfl_sync(ALL_LANES, end, 31);
-  if (!cursor.share) cursor.share = share_of(cursor.position, seat);
-  if (s.tiles{{ " && rows_of(s) > 0" if tiling.tiled }}) cut(p, s, dealt ? 0 : end - s.tiles, cursor.share, seat);
-  if (cursor.position >= cursor.stop) cursor.slot_end = 0;
+  const Segment s = next_segment(p, cursor);
   const u32 taken = __ballot_sync(ALL_LANES, s.begin < s.end);
-  if (s.begin < s.end) shared().segments[__popc(taken & ((1u << lane()) - 1))] = s;
+  u32 rank = __popc(taken & ((1u << lane()) - 1));
+{% if not tiling.tiled %}
+  if (!is_dealt(cursor) && taken & taken - 1) rank = reordered(s, rank, taken);
+{% endif %}
+  if (s.begin < s.end) shared().segments[rank] = s;
   if (lane() == 0) {
     shared().cursor = cursor;
     shared().listed = __popc(taken);

@@ -14,12 +14,16 @@ INLINE int stored_end(const Params& p, const Item& item, int high) {
   return high;
 }
 
-// The pieces of an item divide the numbers from `low` to `high` among themselves, and a piece among its threads.
-template <class Test> INLINE bool any_in_piece(const Item& item, Piece piece, int low, int high, Test test) {
-  const int each = u32(high - low + item.tiles - 1) / item.tiles;
+// The workers divide the numbers from `low` to `high`, the last warps first, since the first prepare q.
+template <class Test> INLINE bool any_between(int low, int high, Test test) {
   bool found = false;
 #pragma unroll {{ 4 if not shape.tokens.in_order or tiling.tiled or (shape.page_run or 16) < 16 else 1 }}
-  for (int i = low + piece.begin * each + thread(); i < min(high, low + piece.end * each); i += WORKERS)
-    found |= test(i);
+  for (int i = low + (WORKERS - 1 - thread()); i < high; i += WORKERS) found |= test(i);
   return found;
+}
+
+// The pieces of an item divide those numbers among themselves.
+template <class Test> INLINE bool any_in_piece(const Item& item, Piece piece, int low, int high, Test test) {
+  const int each = parts_of(high - low, item.tiles);
+  return any_between(low + piece.begin * each, min(high, low + piece.end * each), test);
 }

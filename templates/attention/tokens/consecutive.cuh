@@ -34,10 +34,13 @@ INLINE int2 visible_range(const Params& p, const Item& item, const Tile&, int qu
 
 // Queries may stand before or beyond the keys. Rows that see nothing still take one masked tile.
 INLINE void narrow_to_causal(const Params& p, Item& item, int first_position, int last_position) {
-  item.low = min(first_visible(p, first_position), item.length - 1);
-  item.open_low = first_visible(p, last_position);
-  item.high = max(item.low + 1, visible_end(p, item, last_position));
-  item.open_high = visible_end(p, item, first_position);
+  item.low = first_in_window(p, first_position), item.open_low = first_in_window(p, last_position);
+  item.high = min(last_position + 1, item.length), item.open_high = min(first_position + 1, item.length);
+  if (p.chunk{{ " | p.lookahead" if shape.lookahead }}) {  // one branch for the usual call, since every block's start waits for this
+    item.low = first_visible(p, first_position), item.open_low = first_visible(p, last_position);
+    item.high = visible_end(p, item, last_position), item.open_high = visible_end(p, item, first_position);
+  }
+  item.low = min(item.low, item.length - 1), item.high = max(item.low + 1, item.high);
 }
 
 // Of a thread's tokens, STEP apart.

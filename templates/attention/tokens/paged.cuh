@@ -7,9 +7,9 @@ struct Request {
 };
 
 // Offsets count up to the first request that fails this.
-INLINE bool has_sound_offsets(const Params& p, int request) {
-  const u32 first = p.q_offsets[request], end = p.q_offsets[request + 1];
-  return first <= end && end <= p.total_queries;
+INLINE bool has_sound_offsets(const Params& p, const Request& r) {
+  const u32 first = r.first_query, end = first + r.queries;
+  return !p.q_offsets | (first <= end & end <= p.total_queries);
 }
 
 INLINE Request read_request(const Params& p, int index) {

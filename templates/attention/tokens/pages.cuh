@@ -31,9 +31,14 @@ template <int COUNT> struct PageIds {
 template <int SEQUENCES>  // of a request; this tests its first
 INLINE bool has_bad_page(const Params& p, const Item& item, Piece piece, int low, int high) {
 {% if shape.page_size %}
-  return any_in_piece(item, piece, low / PAGE, (high - 1) / PAGE + 1, [&](int entry) {
-    return !is_page(p, page_of(p, item.index * SEQUENCES, entry * PAGE));
-  });
+  const auto is_bad = [&](int entry) { return !is_page(p, page_of(p, item.index * SEQUENCES, entry * PAGE)); };
+  {% if shape.has_table_rows and not tiling.tiled %}
+  // The item's tiles cover these tokens, so each piece takes the entries that it loads anyway.
+  const int from = max(low, (low & -TILE) + piece.begin * TILE), to = min(high, (low & -TILE) + piece.end * TILE);
+  return any_between(from / PAGE, (to - 1) / PAGE + 1, is_bad);
+  {% else %}
+  return any_in_piece(item, piece, low / PAGE, (high - 1) / PAGE + 1, is_bad);
+  {% endif %}
 {% elif shape.packed_keys %}
   return high > room_of(p, item.index * SEQUENCES);
 {% else %}

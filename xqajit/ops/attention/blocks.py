@@ -76,6 +76,11 @@ class RowTiles(Block):
     must_deal: bool = member("int")
 
 
+class Shares(Block):
+    sm_shares: int = member("u32")
+    dealt_shares: int = member("u32")
+
+
 class SecondLaunch(Block):
     merging: bool = member("int")
 
@@ -149,6 +154,7 @@ class NewTokens(Block):
 
 class StoringLaunch(Block):
     tokens_to_store: int = member("u32")  # 0 in a launch that attends
+    rising_offsets: View | None = member("int*")  # for packed keys, from the launch that stores to the others
 
 
 class Rotation(Block):
@@ -184,6 +190,7 @@ def params_of(tiling: Tiling) -> Params:
         Packing: shape.packed_keys,
         Lengths: shape.tokens in (PAGED, BEAMS),
         RowTiles: tiling.tiled,
+        Shares: not tiling.tiled,
         SecondLaunch: tiling.merges_apart,
         StoringLaunch: shape.stores_first,
         Alignment: shape.tokens == DENSE,

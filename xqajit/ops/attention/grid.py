@@ -23,6 +23,9 @@ class Grid:
     row_tiles: int = 1  # the most of one request
     most_siblings: int = 1
     must_deal: bool = False  # the line of costs might not fit in 32 bits
+    # Where a request has one row tile: the shares that put a block on each SM, and the most whole runs of those.
+    sm_shares: int = 1
+    dealt_shares: int = 1
 
 
 def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacity: int, sm_count: int) -> Grid:
@@ -46,10 +49,14 @@ def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacit
         raise InputError(
             f"{items} row tiles with room for {capacity} tokens each are too many for one call; split the batch"
         )
-    useful_shares = maximum(1, ceil_div(most_cost, tiling.smallest_share))
     if not tiling.tiled:
-        shares = maximum(1, minimum(resident // shape.kv_heads, useful_shares))
-        return Grid((shape.kv_heads, shares), _scratch_bytes(tiling, shape.kv_heads * shares))
+        shares = maximum(1, minimum(resident // shape.kv_heads, most_cost))
+        sm_shares = minimum(max(1, sm_count // shape.kv_heads), shares)
+        scratch_bytes = _scratch_bytes(tiling, shape.kv_heads * shares)
+        return Grid(
+            (shape.kv_heads, shares), scratch_bytes, sm_shares=sm_shares, dealt_shares=shares - shares % sm_shares
+        )
+    useful_shares = maximum(1, ceil_div(most_cost, tiling.smallest_share))
     blocks = minimum(_filling_blocks(shape.kv_heads, resident), shape.kv_heads * useful_shares)
     # A sibling goes as far as its neighbours, so under batch invariance its pieces would depend on them.
     alone = shape.batch_invariant or shape.beam_width > 1

@@ -19,6 +19,7 @@ from xqajit.ops.attention.blocks import (
     Paging,
     RowTiles,
     SecondLaunch,
+    Shares,
     SlotLists,
     StoringLaunch,
     Values,
@@ -38,6 +39,7 @@ from xqajit.runtime.view import View, array
 
 LONGEST_SEQUENCE = 2**30
 _FEWEST_PREFILLED = 16  # query tokens
+_MOST_COMPARED = 32  # sequences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,7 @@ class Attention:
     softcap: float | None = None
     queries_are_keys: bool = False  # so that fewer keys than queries is bad data
     appends: bool = False
+    rising_offsets: View | None = None  # how many of kv_offsets do not decrease, as the storing launch counts them
     token_limit: int = LONGEST_SEQUENCE
 
     @property
@@ -98,6 +101,7 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
         call.build_all(spec)
     tiers = _tiers(spec, call.arch, queries)
     if _stores_first(attention):
+        attention = replace(attention, rising_offsets=attention.kv_offsets and call.empty("rising", [1], "int32"))
         _launch_storing(call, tiers[0], attention, features)
         attention = replace(attention, appends=False)
         features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
@@ -108,10 +112,12 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
 def _stores_first(attention: Attention) -> bool:
     """A sequence may read a page that another fills, and each row tile of a prefill would encode the same keys.
 
-    Decodes and drafts of one length save that launch.
+    Among packed keys, each sequence would compare its start with all earlier ones. Other calls save that launch.
     """
     queries = attention.queries
-    return attention.appends and bool((queries.offsets and attention.page_table) or queries.most >= _FEWEST_PREFILLED)
+    may_share_pages = queries.offsets and attention.page_table
+    packs_many = attention.kv_offsets and queries.beam_width == 1 and queries.requests > _MOST_COMPARED
+    return attention.appends and bool(may_share_pages or packs_many or queries.most >= _FEWEST_PREFILLED)
 
 
 def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
@@ -137,18 +143,25 @@ def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequ
         _core(call, attention, tiling, grid),
         *_optional_blocks(attention, tiling, tier, grid),
         *features,
-        StoringLaunch(tokens_to_store=tokens),
+        StoringLaunch(tokens_to_store=tokens, rising_offsets=attention.rising_offsets),
         SecondLaunch(merging=False) if tiling.merges_apart else None,
     ]
-    call.launch_exactly(tier.spec, grid.blocks, blocks, attention.appended_to, _tensor_maps(call, attention, tiling))
+    call.launch_exactly(
+        tier.spec,
+        grid.blocks,
+        blocks,
+        [*attention.appended_to, attention.rising_offsets],
+        _tensor_maps(call, attention, tiling),
+    )
 
 
 def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
     tiling, results = tiling_of(call.plan(tier.spec)), [attention.out, attention.lse]
     grid = choose_grid(tiling, attention.queries, tier.counts, attention.capacity, call.sm_count)
     core, maps = _core(call, attention, tiling, grid), _tensor_maps(call, attention, tiling)
-    storing = StoringLaunch(tokens_to_store=0) if tiling.shape.stores_first else None
-    blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features, storing]
+    blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features]
+    if tiling.shape.stores_first:
+        blocks.append(StoringLaunch(tokens_to_store=0, rising_offsets=attention.rising_offsets))
     written = [*results, core.partials, core.counters, *attention.appended_to]
     first = SecondLaunch(merging=False) if tiling.merges_apart else None
     call.launch_exactly(tier.spec, grid.blocks, [*blocks, first], written, maps)
@@ -221,6 +234,8 @@ def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Gri
         blocks.append(lengths)
     if tiling.tiled:
         blocks.append(RowTiles(row_tiles=grid.row_tiles, most_siblings=grid.most_siblings, must_deal=grid.must_deal))
+    else:
+        blocks.append(Shares(sm_shares=grid.sm_shares, dealt_shares=grid.dealt_shares))
     if tiling.shape.softcap or attention.softcap:
         blocks.append(Cap(softcap=(attention.softcap or 0) * _logit_unit(tiling)))
     return blocks

@@ -9,6 +9,7 @@ from xqajit.ops.attention.planner import choose_tiling
 from xqajit.ops.attention.shape import MOST_DRAFT_TOKENS, AttentionShape
 from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.ops.attention.tiling import Tiling
+from xqajit.ops.attention.times import times_of
 from xqajit.ops.variant.lowering import lower
 
 
@@ -27,6 +28,7 @@ def _plan(shape: AttentionShape, arch: Arch) -> Plan:
     context = {
         "shape": shape,
         "tiling": tiling,
+        "times": times_of(tiling),
         "types": [shape.q_dtype, *shape.cache.types, shape.out_dtype],
         "variant": shape.variant and lower(shape.variant),
         "copies_whole_lines": not shape.tokens.scattered,  # or a line's rest would be another token's

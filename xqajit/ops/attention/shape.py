@@ -151,6 +151,11 @@ class AttentionShape:
         return 1 if self.tokens.scattered else self.page_size and self.page_size & -self.page_size
 
     @property
+    def has_table_rows(self) -> bool:
+        """Each request reads its tokens in order, through one row of a page table."""
+        return self.tokens == PAGED and self.page_size is not None
+
+    @property
     def has_small_pages(self) -> bool:
         """Below the 8 rows in which a tile's swizzle repeats."""
         return (self.page_run or 8) < 8

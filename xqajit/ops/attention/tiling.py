@@ -75,6 +75,16 @@ class Tiling(ABC):
         return False
 
     @property
+    def starts_ahead(self) -> bool:
+        """A block loads a tile before it knows its work."""
+        return False
+
+    @property
+    def preloads_queries(self) -> bool:
+        """Into registers."""
+        return False
+
+    @property
     def stores_vectors(self) -> bool:
         """16 bytes a lane."""
         return False
@@ -93,8 +103,13 @@ class Tiling(ABC):
 
     @property
     def tiled(self) -> bool:
-        """A request may have several row tiles."""
-        return self.shape.any_row_count or self.rows < self.shape.row_tile
+        """Work is divided by row tile: a request may have several, or its pieces must not depend on the batch."""
+        return self.shape.any_row_count or self.rows < self.shape.row_tile or self.shape.batch_invariant
+
+    @property
+    def schedule(self) -> str:
+        """What blocks divide among themselves, as in templates/attention/schedule."""
+        return "row_tiles" if self.tiled else "requests"
 
     @property
     def row_blocks(self) -> int:
@@ -115,8 +130,20 @@ class Tiling(ABC):
         return self.row_blocks * (self.warp_columns + self.warp_tokens) // 2
 
     @property
+    def matches_queries(self) -> bool:
+        """They are reordered or rescaled to suit a widened cache."""
+        return self.widens_fragments or self.shape.rescales_queries
+
+    @property
+    def query_run(self) -> int:
+        """The neighbouring 16-byte chunks of a query that one lane takes."""
+        return max(2, 16 // self.held_bits) if self.matches_queries else 1
+
+    @property
     def query_lanes(self) -> int:
-        return min(32, max(4, 32 * self.warps // self.rows))
+        """That share a row."""
+        covering = 1 << (ceil_div(self.key_padded, 8 * self.query_run) - 1).bit_length()
+        return min(32, max(4, covering if self.preloads_queries else min(covering, 32 * self.warps // self.rows)))
 
     # Shared memory.
 
@@ -196,6 +223,7 @@ class Tiling(ABC):
             + 4 * self.rows * shape.rescales_queries
             + 2 * MOST_DRAFT_TOKENS * shape.draft_mask
             + 20 * self.stages * shape.tokens.scattered
+            + (16 + 20 * self.threads // 32) * (not self.tiled)  # a longer cursor, and each warp's survey
             + 256  # barriers and the cursor
         )
 
@@ -212,7 +240,7 @@ class Tiling(ABC):
         return max(16, 128 // self.held_bits)
 
     def _staging_bytes(self, band: int) -> int:
-        return 4 * self.token_warps * self.rows * (self.column_warps * band + 8)
+        return 4 * self.token_warps * self.rows * (self.column_warps * band + (8 if self.held_bits == 16 else 16))
 
     # Loads.
 
@@ -237,16 +265,25 @@ class Tiling(ABC):
         return min(self.tile_tokens, self.shape.page_run or self.tile_tokens)
 
     @property
-    def bytes_in_flight_per_sm(self) -> int:
+    def tile_bytes(self) -> int:
+        """As they come from the cache."""
         sizes = [self.shape.key_size, self.shape.value_size][: 1 + self.stages_values]
-        token_bytes = sum(map(self.shape.cache.token_bytes, sizes))
-        return self.blocks_per_sm * self.tiles_in_flight * self.tile_tokens * token_bytes
+        return self.tile_tokens * sum(map(self.shape.cache.token_bytes, sizes))
+
+    @property
+    def bytes_in_flight_per_sm(self) -> int:
+        return self.blocks_per_sm * self.tiles_in_flight * self.tile_bytes
 
     # Splitting and merging.
 
     @property
     def item_cost(self) -> int:
         return 1 + self.rows // max(self.tile_tokens, 33)
+
+    @property
+    def tile_cycles(self) -> float:
+        """Roughly, for a block that waits for no load."""
+        return 400 + self.rows * self.tile_tokens * (self.shape.key_size + self.shape.value_size) / 2048
 
     @property
     def merges_apart(self) -> bool:
@@ -276,10 +313,10 @@ class Tiling(ABC):
 
     @property
     def merge_vectors(self) -> int:
-        return max(1, min(8, self.partial_rows * self.shape.value_size // (8 * 32 * self.warps)))
+        return max(1, min(8, self.partial_rows * self.shape.value_size // (4 * 32 * self.warps)))
 
     @property
     def merged_at_once(self) -> int:
         """The pieces that a thread has in flight, in the registers that the accumulators have left."""
-        spare = min(17 * 6, REGISTERS_PER_SM // (self.threads * self.blocks_per_sm) - 64)
+        spare = min(17 * 10, REGISTERS_PER_SM // (self.threads * self.blocks_per_sm) - 64)
         return max(2, spare // (4 * self.merge_vectors + 2))

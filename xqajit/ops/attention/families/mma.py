@@ -41,8 +41,30 @@ class MmaTiling(Tiling):
         return shape.cache.needs_widening and Feature.RECORDS not in shape.features
 
     @property
+    def tile_cycles(self) -> float:
+        products = (
+            self.row_blocks * self.warp_tokens * (self.key_padded // self.column_warps + self.warp_columns) // 128
+        )
+        return 400 + 16 * products
+
+    @property
+    def refills_late(self) -> bool:
+        """A spent stage is refilled after the next tile's products, where an SM has enough in flight without it."""
+        return self.stages > 2 and self.blocks_per_sm > 1 and not self.shape.skip_softmax
+
+    @property
     def holds_queries(self) -> bool:
         return self.row_blocks == 1 and self.key_padded // self.column_warps <= 144 and self.accumulators <= 96
+
+    @property
+    def preloads_queries(self) -> bool:
+        """Where that takes no more than 16 registers of a thread that has them to spare."""
+        is_plain = self.holds_queries and not self.shape.features & {*_HUNGRY_FEATURES, Feature.ROPE}
+        return is_plain and self.key_padded <= 128 and self.rows * self.key_padded <= 32 * self.threads
+
+    @property
+    def starts_ahead(self) -> bool:
+        return self.shape.has_table_rows and not self.tiled
 
     @property
     def splits_keys(self) -> bool:
@@ -60,7 +82,7 @@ class MmaTiling(Tiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return 0 if self.holds_queries else self.partial_score_bytes
+        return (0 if self.holds_queries else self.partial_score_bytes) + 256 * self.shape.has_table_rows
 
 
 class Mma(Family):

@@ -1,41 +1,23 @@
-{# Lays all items end to end on a line of costs, and cuts it into equal shares. #}
+{# Stream-K: all items lie end to end on a line of costs, which is cut into equal shares. #}
+constexpr u32 ALL_COSTS = 1u << 31;
 constexpr u32 SMALLEST_SHARE = {{ tiling.smallest_share }};
 
-INLINE u32 cost_of(const Item& item) { return item.tiles ? ITEM_COST + item.tiles : 0; }
-INLINE u32 share_of(u32 total, const Seat& seat) { return max(SMALLEST_SHARE, (total + seat.shares - 1) / seat.shares); }
+struct Seat {
+  u32 share, shares;
+  u32 column;  // the blocks of one share differ in their KV head, or in their row tile
+};
 
-// Called by the whole block. Returns a cursor at or shortly before the start of its share.
-INLINE Cursor find_share(const Params& p, const Survey& survey) {
-  Cursor cursor = first_cursor(p, survey);
-  const Seat seat = seat_of(cursor);
-  if (!survey.has_work || seat.share >= seat.shares) cursor.slot_end = 0;
-  if (cursor.slot_end <= SEGMENTS || cursor.share) return cursor;  // list_segments needs no more
-  const int each = u32(cursor.slot_end + THREADS - 1) / THREADS, first = thread() * each;
-  u32 cost = 0;
-#pragma unroll 1
-  for (int slot = first; slot < min(first + each, cursor.slot_end); ++slot)
-    cost += cost_of(read_item(p, read_slot(p, cursor, slot)));
-  u32 before = running_sum(cost), total = 0;
-  if (lane() == 31) shared().warp_costs[warp()] = before;
-  __syncthreads();
-  before -= cost;
-#pragma unroll
-  for (int w = 0; w < THREADS / 32; ++w) {
-    total += shared().warp_costs[w];
-    if (w < warp()) before += shared().warp_costs[w];
-  }
-  cursor.share = share_of(total, seat), cursor.slot = first, cursor.position = before;
-  const u32 from = seat.share * cursor.share;
-  cursor.stop = min(from + cursor.share, total);
-  if (from >= total) {
-    cursor.slot_end = 0;
-    return cursor;
-  }
-  if (from - before < cost) shared().cursor = cursor;
-  __syncthreads();
-  cursor = shared().cursor;
-  __syncthreads();
-  return cursor;
+INLINE u32 stream_k_cost(const Item& item) { return item.tiles ? ITEM_COST + item.tiles : 0; }
+INLINE u32 share_of(u32 total, const Seat& seat) { return max(SMALLEST_SHARE, parts_of(total, seat.shares)); }
+
+// Called by a warp with the costs of its lanes' slots. Returns where this lane's ends. A list that holds the whole
+// line also sets the share.
+INLINE u32 pass_costs(Cursor& cursor, u32 cost, const Seat& seat) {
+  const u32 end = cursor.position + running_sum(cost);
+  cursor.position = __shfl_sync(ALL_LANES, end, 31);
+  if (!cursor.share) cursor.share = share_of(cursor.position, seat);
+  if (cursor.position >= cursor.stop) cursor.slot_end = 0;
+  return end;
 }
 
 // Each block has two places for partial results.

@@ -1,0 +1,19 @@
+{# What the block will soon wait for is requested beside the lengths, which saves a round trip to DRAM for each. #}
+INLINE void prefetch_bookkeeping(const Params& p) {
+  if (warp() != 1) return;
+  const u32 block = blockIdx.y * gridDim.x + blockIdx.x;
+{% if not tiling.merges_apart %}
+  if (p.counters) prefetch_to_l2(p.counters + 4 * block);
+{% endif %}
+{% if shape.has_table_rows %}
+  // The blocks together bring the first columns of the whole table to L2, a sector for each lane.
+  constexpr u32 SECTOR_ENTRIES = 8;
+  const u32 row_bits = 32 - __clz(p.requests - 1), sector = block * 32 + lane(), columns = p.capacity / PAGE;
+  const u32 row = sector & (1 << row_bits) - 1, column = (sector >> row_bits) * SECTOR_ENTRIES;
+  if (row < p.requests && column < columns) prefetch_to_l2(p.page_table + row * p.table_stride + column);
+  {% if tiling.family == "mma" %}
+  // If requests are dealt, the block's own number is that of its first.
+  if (blockIdx.y < p.requests && lane() < columns) prefetch_entry_to_l1(p, blockIdx.y, lane(), true);
+  {% endif %}
+{% endif %}
+}

@@ -1,0 +1,97 @@
+"""How a batch of decodes is divided among the blocks: dealt whole, in pieces, or by stream-K."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import xqajit
+from tests.attention.listing import Lister
+from tests.attention.running import check, sample, small
+
+TILE = 128
+ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
+
+
+def listed(lengths, sm_count):
+    (blocks,) = Lister(sm_count).list(lengths, [1] * len(lengths))
+    return blocks
+
+
+def tiles_of(block):
+    return sum(segment.end - segment.begin for segment in block)
+
+
+def random_batch(seed):
+    rng = np.random.default_rng(seed)
+    requests, median = int(np.exp(rng.uniform(0, 6))), np.exp(rng.uniform(3, 9))
+    lengths = rng.lognormal(np.log(median), rng.choice([0, 0, 0.1, 0.5, 1.5]), requests).astype(int)
+    lengths[rng.random(requests) < rng.choice([0, 0, 0.3])] = 0
+    return [*lengths.tolist(), *[0] * rng.choice([0, 0, 5])], int(rng.choice([1, 2, 3, 5, 8, 16]))
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 25)) for seed in range(200)])
+def test_every_tile_is_taken_once_and_every_piece_has_a_place_of_its_own(seed):
+    lengths, sm_count = random_batch(seed)
+    blocks, by_request = listed(lengths, sm_count), defaultdict(list)
+    for segment in sorted(segment for block in blocks for segment in block):
+        by_request[segment.request].append(segment)
+    assert list(by_request) == [request for request, length in enumerate(lengths) if length]
+    for request, pieces in by_request.items():
+        assert (pieces[0].begin, pieces[-1].end) == (0, -(-lengths[request] // TILE))
+        assert all(one.end == other.begin for one, other in pairwise(pieces))
+        assert [(each.piece, each.pieces) for each in pieces] == [(index, len(pieces)) for index in range(len(pieces))]
+    places = [segment.place for block in blocks for segment in block if segment.pieces > 1]
+    assert len(set(places)) == len(places) and all(place < 2 * len(blocks) for place in places)
+
+
+@pytest.mark.parametrize("lengths", [[300] * 3, [2000] * 8, [1000] * 16 + [0] * 16, [1000] * 64])
+def test_alike_requests_that_keep_the_gpu_busy_stay_whole(lengths):
+    blocks = [block for block in listed(lengths, 8) if block]
+    assert {segment.pieces for block in blocks for segment in block} == {1} and len(set(map(len, blocks))) == 1
+
+
+def test_few_long_requests_give_each_sm_one_piece():
+    blocks = listed([20000, 9000], 8)
+    assert [len(block) for block in blocks] in ([1] * count + [0] * (16 - count) for count in (7, 8))
+
+
+def test_a_last_round_of_few_requests_is_split_and_goes_first():
+    blocks = listed([4096] * 17, 8)
+    assert [[(segment.request, segment.pieces) for segment in block] for block in blocks[:9]] == [
+        *([(16, 8), (number, 1)] for number in range(8)),
+        [(8, 1)],
+    ]
+
+
+def test_unequal_requests_are_shared_evenly_and_whole_ones_go_last():
+    blocks = listed([200] * 20 + [30000] + [200, 3000] * 10, 4)
+    assert max(map(tiles_of, blocks)) <= 1.2 * sum(map(tiles_of, blocks)) / len(blocks)
+    assert all(block[-1].pieces == 1 for block in blocks if len(block) > 2)
+
+
+@pytest.mark.parametrize("family", ["mma", "wgmma"])
+@pytest.mark.parametrize(
+    ("lengths", "sm_count"),
+    [
+        pytest.param([300, 290, 310, 0], 3, id="dealt"),
+        pytest.param([1300] * 5, 4, id="dealt, with a last round of pieces"),
+        pytest.param([1300, 1290, 1310, 1300, 1310, 1290, 1300, 1300, 1100], 4, id="a piece before a whole request"),
+        pytest.param([20] * 70, 1, id="dealt in several lists"),
+        pytest.param([2500, 700], 5, id="pieces"),
+        pytest.param([100, 3000, 100, 600, 50, 900], 2, id="stream-K"),
+    ],
+)
+def test_each_division_gives_the_right_result(emulated, family, lengths, sm_count):
+    spec = small(num_q_heads=4, num_kv_heads=1, family=family)
+    check(sample(spec, lengths, [1] * len(lengths), sinks=np.float32([0, 5, 9, -np.inf])), emulated(sm_count=sm_count))
+
+
+@pytest.mark.parametrize("column", [0, 47, 48, 156])
+def test_a_bad_page_in_any_piece_spoils_its_request_alone(emulated, column):
+    case, engine = sample(ONE_HEAD, [2500, 700]), emulated(sm_count=5)
+    right = check(case, engine)[0].copy()
+    case.arguments["page_table"][0, column] = -1
+    out, _ = xqajit.decode_attention(**case.arguments, engine=engine)
+    assert np.isnan(out[0]).all() and np.array_equal(out[1], right[1])
