@@ -53,8 +53,7 @@ class Disguise:
     def __init__(self, draw, numbers, oddness):
         self.draw, self.oddness, self.slots, self.numbers = draw, oddness, 0, {}
         for number in numbers:
-            other = draw.choice([0, 1, 2, 3, number, number, 2 * number, *draw.sample(range(2, 70), 9)])
-            self.numbers |= {number + 1: other + 1, number: other}  # offsets have one more than the batch
+            self.numbers[number] = draw.choice([0, 1, 2, 3, number, number, 2 * number, *draw.sample(range(2, 70), 9)])
 
     def is_odd(self):
         return self.draw.random() < self.oddness
@@ -68,9 +67,15 @@ class Disguise:
             return self.draw.choice([-1, 0, 1, 17, 2**31]) if self.is_odd() else self.numbers.get(value, value)
         return self.array(value) if isinstance(value, np.ndarray) else value
 
+    def resized(self, shape):
+        """Offsets have one entry more than the batch. A short inner axis is of heads or a mask's words, and stays."""
+        if len(shape) == 1 and shape[0] not in self.numbers and shape[0] - 1 in self.numbers:
+            return [self.numbers[shape[0] - 1] + 1]
+        return [size if axis and size <= 2 else self.numbers.get(size, size) for axis, size in enumerate(shape)]
+
     def array(self, like):
         draw = self.draw
-        shape = [max(0, self.numbers.get(size, size) - (self.is_odd() and draw.randrange(2))) for size in like.shape]
+        shape = [max(0, size - (self.is_odd() and draw.randrange(2))) for size in self.resized(like.shape)]
         if math.prod(shape) * like.itemsize > SLOT_BYTES // 8:
             shape = like.shape
         order, strides, step = list(range(like.ndim)), [0] * like.ndim, like.itemsize
