@@ -55,6 +55,10 @@ class Disguise:
         for number in numbers:
             self.numbers[number] = draw.choice([0, 1, 2, 3, number, number, 2 * number, *draw.sample(range(2, 70), 9)])
 
+    def keep_beams_whole(self, batch, width):
+        """The batch is the requests times their beams."""
+        self.numbers |= {batch // width: self.numbers[batch], batch: self.numbers[batch] * width}
+
     def is_odd(self):
         return self.draw.random() < self.oddness
 
@@ -106,6 +110,7 @@ def compare(spec, arch, seed, cases, calls):
         changing = [sizes[0], *draw.sample(sizes, draw.randrange(3))]
         for _ in range(calls):
             disguise = Disguise(draw, changing, draw.choice([0, 0, 0.03, 0.15]))
+            disguise.keep_beams_whole(sizes[0], getattr(spec, "beam_width", 1))
             call = partial(op.function, **{name: disguise(value) for name, value in case.arguments.items()})
             before = serving.bodies_run
             assert serving.outcome(call) == Recorder(arch).outcome(call), case.name
