@@ -4,6 +4,7 @@ import gc
 import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ import xqajit
 from benchmarks.report.host_time import DryEngine, DryRecipeEngine, as_default, changing_counts
 from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
 from tests.runtime.recorder import Recorder
-from xqajit.integrations.vllm.calls import RecipeEngine
-from xqajit.jit import dispatch
+from xqajit.integrations.vllm.calls import LayerCall, RecipeEngine
+from xqajit.jit import dispatch, formulas, op
 
 
 class RecipeRecorder(Recorder):
@@ -67,6 +68,55 @@ def test_no_interface_runs_the_body_for_each_count(name):
     for counts in changing_counts(30):
         assert not isinstance(engine.outcome((OPS | ADAPTERS)[name](counts)), str)
     assert engine.bodies_run <= 6
+
+
+def test_every_op_is_timed():
+    timed = {interface(Counts(4, 2, 3, 8)).func for interface in OPS.values()}
+    assert timed == {each.function for each in op.OPS.values()}
+
+
+def test_layers_of_many_shapes_keep_their_formulas(monkeypatch):
+    """Together they have more than one shape may keep."""
+
+    def bodies_run(columns):
+        before = engine.bodies_run
+        for requests, tokens, most in (1, 1, 1), (5, 5, 1), (5, 20, 4), (1, 90, 90), (5, 94, 90), (5, 14, 10):
+            batch = {"page_table": np.empty((requests, columns), "i4"), "q_offsets": np.empty(requests + 1, "i4")}
+            for heads in 2, 4, 6, 8:
+                q, lengths = np.empty((tokens, heads, 64), "f2"), np.empty(requests, "i4")
+                call = partial(xqajit.decode_attention, q, cache, cache, lengths, max_q_len=most, **batch)
+                assert engine.outcome(call) == Recorder().outcome(call)
+        return engine.bodies_run - before
+
+    monkeypatch.setattr(formulas, "_FORMULAS_KEPT", 8)
+    engine, cache = Recorder(), np.empty((4, 16, 2, 64), "f2")
+    assert [bodies_run(columns) for columns in range(5, 9)][-1] == 0
+
+
+def test_a_count_that_only_one_branch_pins_still_varies_in_the_others():
+    def body(sizes):
+        ((count,),) = sizes
+        runs.append(count)
+        return [len(range(count))] if count < 5 else [count]
+
+    known, runs = formulas.Formulas(), []
+    for count in range(1, 20):
+        assert [*(known.recipe(sizes := ((count,),)) or known.learn(sizes, body))] == [count]
+    assert len(runs) == 5
+
+
+def test_a_vllm_call_takes_tensors_of_another_rank():
+    def layer():
+        engine = RecipeRecorder()
+        return engine, LayerCall(engine, xqajit.decode_attention, lambda: {"seq_lens": None})
+
+    def outcome(engine, call, shape):
+        cache = torch.empty(2, 9, 2, shape[-1]).half()
+        return engine.outcome(lambda: call({"q": torch.empty(shape).half(), "k_cache": cache, "v_cache": cache}))
+
+    serving = layer()
+    for shape in (2, 3, 4, 64), (2, 4, 4, 128), (2, 4, 64), (2, 4, 128), (2, 5, 4, 64):
+        assert outcome(*serving, shape) == outcome(*layer(), shape) and serving[0].noted
 
 
 def test_a_steps_first_layer_makes_few_more_calls_than_a_later_one():

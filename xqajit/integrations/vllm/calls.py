@@ -81,8 +81,9 @@ class LayerCall:
             sizes += tensor.shape, tensor.stride()
         recipe = self._recipes.get(key := (step.kind, *form, *sizes))
         if recipe is None:  # a step's first layer, which a formula spares describing its own tensors again
-            formulas = self._formulas.get(whole_form := (step.form, *form))
-            recipe = formulas.recipe((*sizes, *self._sizes, *step.sizes)) if formulas else None
+            all_sizes = *sizes, *self._sizes, *step.sizes
+            formulas = self._formulas.get(whole_form := (step.form, *form, *map(len, all_sizes)))
+            recipe = formulas.recipe(all_sizes) if formulas else None
             if recipe is None:
                 recipe, current = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
                 if current is not formulas:
