@@ -115,6 +115,9 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece, EarlyQu
   for (int row = 0; row < OWN_ROWS; ++row)
     rows.scale[row] = scale{{ " * shared().query_scales[own_row(row)]" if shape.rescales_queries }};
 {% if variant %}
+  {% if shape.cache.scaled %}
+  if (scale != scale) rows.spoilt = ~0u;  // a variant could turn the logits of a bad scale into numbers
+  {% endif %}
   for_own_rows([&](int row) {
     const int query = query_of(item, own_row(row)), position = {{ "position_of(p, item, query)" if shape.tokens.places_queries else "query" }};
     rows.varied[row] = prepare_variant(p, sequence_of(item, query), head_of(item, own_row(row)), position);

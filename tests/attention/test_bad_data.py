@@ -124,6 +124,14 @@ def test_a_scale_that_the_host_refuses_spoils_its_own_sequence(engine, kv_dtype,
             decode(case, engine, **{name: value})
 
 
+@pytest.mark.parametrize("width", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_variant_that_swallows_nan_hides_no_bad_scale(engine, width):
+    rectified = xqajit.Variant(score=lambda score, b, h, q, k: np.where(score > 0, score, 0.0))
+    case = sample(small(kv_dtype="fp8", beam_width=width), [20, 300], k_scale=np.float32([1 / 32, 0]))
+    out = decode(case, engine, variant=rectified)[0]
+    assert np.isfinite(out[:, :4]).all() and np.isnan(out[:, 4:]).all()
+
+
 @pytest.mark.parametrize("value", [0, -1, np.inf])
 def test_a_bad_scale_of_the_result_gives_nan(engine, value):
     case = sample(small(out_dtype="fp8"), [20], out_scale=np.float32([value]))
