@@ -91,6 +91,9 @@ struct Shared {
 {% if tiling.tiled and shape.tokens.ragged %}
   int checked_request;  // the last one in whose table this block found no bad page
 {% endif %}
+{% if shape.packed_keys and shape.append %}
+  int rising_offsets;
+{% endif %}
   u32 warp_costs[THREADS / 32];
 };
 static_assert(sizeof(Shared::queries) >= QueryTile::BYTES, "the host reserves less");

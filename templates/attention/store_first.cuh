@@ -19,17 +19,6 @@ INLINE int count_sound_requests(const Params& p) {
   return __reduce_min_sync(ALL_LANES, requests);
 }
 
-{% if shape.packed_keys %}
-// Called by a warp. How many of the keys' offsets come before the first that decreases.
-INLINE int count_rising_offsets(const Params& p) {
-  int rising = p.requests;
-#pragma unroll 1
-  for (int index = 1 + lane(); index < rising; index += 32)
-    if (u32(p.kv_offsets[index]) < u32(p.kv_offsets[index - 1])) rising = index;
-  return __reduce_min_sync(ALL_LANES, rising);
-}
-
-{% endif %}
 // Called by a warp. All loads come before the first store, so the token takes one round trip.
 INLINE void store_token(const Params& p, const Item& item, int query) {
   constexpr int KEY_TURNS = (KEY_SIZE / 2 + 31) / 32, VALUE_TURNS = (VALUE_SIZE / 2 + 31) / 32;
@@ -56,17 +45,11 @@ INLINE void store_token(const Params& p, const Item& item, int query) {
 INLINE void store_new_tokens(const Params& p) {
   constexpr u32 BLOCK_WARPS = THREADS / 32;
   const int requests = count_sound_requests(p);
-{% if shape.packed_keys %}
-  const int rising = count_rising_offsets(p);
-  if (blockIdx.x == 0 && blockIdx.y == 0 && thread() == 0) *p.rising_offsets = rising;
-{% endif %}
+  count_rising_offsets(p);
 #pragma unroll 1
   for (u32 token = blockIdx.y * BLOCK_WARPS + warp(); token < p.tokens_to_store; token += gridDim.y * BLOCK_WARPS) {
     Item item = {request_of_token(p, requests, token)};
     item.head = blockIdx.x;
-{% if shape.packed_keys %}
-    if (item.live && starts_too_early(p, item.index, rising)) continue;
-{% endif %}
     if (item.live) store_token(p, item, token - (p.q_offsets ? item.first_query : item.index * p.max_queries));
   }
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.attention.running import check, decode, profiled, sample, small
+from tests.attention.running import check, decode, sample, small
 from xqajit.ops.attention.reference import attend, causal_visibility, hide
 from xqajit.ops.cases import relative_error
 
@@ -95,17 +95,48 @@ def test_samples_of_one_prompt_may_all_bring_its_tokens(engine):
 PACKED = small(fused_append=True, packed_keys=True, page_size=None)
 
 
-def test_a_packed_batch_reads_as_much_for_each_sequence_at_any_size(emulated):
-    engine = emulated(sm_count=1)
-    few, many = (profiled(sample(PACKED, [1] * size), engine).global_bytes_read / size for size in (40, 320))
-    assert many < 1.1 * few
+def packed_step(size, beams=1, rope=None, appends=True):
+    """Each sequence has 3 keys of its own."""
+    rng, starts = np.random.default_rng(0), np.arange(size + 1, dtype=np.int32) * 3
+    q, new = rng.standard_normal((size, 8, 64)).astype(np.float16), np.full((size, 2, 64), 7, np.float16)
+    k, v = rng.standard_normal((2, 3 * size, 2, 64)).astype(np.float16)
+    own = np.tile(np.arange(beams, dtype=np.int32)[:, None], (size // beams, 1, 3))
+    step = {"q": q, "k_cache": k, "v_cache": v, "seq_lens": None, "kv_offsets": starts, "rope": rope}
+    return step | ({"k_new": new, "v_new": new} if appends else {}) | ({"beam_indices": own} if beams > 1 else {})
 
 
-@pytest.mark.parametrize("size", [6, 40])
-def test_a_packed_start_below_any_earlier_one_stores_nothing(engine, size):
-    case = sample(PACKED, [3] * size)
+@pytest.mark.parametrize("options", [{}, {"beams": 2}, slow({"rope": xqajit.Rope(64), "appends": False})])
+def test_a_packed_batch_reads_as_much_for_each_sequence_at_any_size(emulated, options):
+    engine, each = emulated(sm_count=1), []
+    for size in 16, 96:
+        with engine.emulator.profile() as profile:
+            assert np.isfinite(xqajit.decode_attention(**packed_step(size, **options), engine=engine)).all()
+        each.append(profile.global_bytes_read / size)
+    assert each[1] < 1.05 * each[0]
+
+
+def test_a_beam_that_starts_below_any_earlier_one_stores_nothing(engine):
+    step = packed_step(8, beams=2)
+    want = xqajit.decode_attention(**step, engine=engine).astype(np.float64)
+    stored = step["k_cache"].tobytes()
+    step["kv_offsets"][3:6], step["k_new"][2:6], want[2:6] = (0, 3, 3), 5, np.nan
+    assert relative_error(xqajit.decode_attention(**step, engine=engine), want) == 0
+    assert step["k_cache"].tobytes() == stored
+
+
+@pytest.mark.slow
+def test_packed_keys_may_overlap_where_a_call_only_rotates(engine):
+    step = packed_step(4, rope=xqajit.Rope(64), appends=False)
+    step["q"][2], step["kv_offsets"][:] = step["q"][0], (3, 6, 3, 6, 9)
+    out = xqajit.decode_attention(**step, engine=engine)
+    assert np.isnan(out[1]).all() and np.array_equal(out[2], out[0])
+
+
+@pytest.mark.parametrize(("size", "count"), [(6, 1), (40, 1), (6, 16)])
+def test_a_packed_start_below_any_earlier_one_stores_nothing(engine, size, count):
+    case = sample(PACKED, [count + 2] * size, count)
     want = check(case, engine)[0].astype(np.float64)
     stored = case.arguments["k_cache"].tobytes()
-    case.arguments["kv_offsets"][2:4], case.arguments["k_new"][1:4], want[1:4] = (0, 3), 7, np.nan
+    case.arguments["kv_offsets"][2:4], case.arguments["k_new"][1:4], want[1:4] = (0, count + 2), 7, np.nan
     assert relative_error(decode(case, engine)[0], want) < case.tolerance
     assert case.arguments["k_cache"].tobytes() == stored

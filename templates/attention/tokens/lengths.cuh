@@ -1,11 +1,14 @@
 {# How many tokens a sequence has, and how many its cache has room for. #}
 {% if shape.packed_keys %}
 {% if shape.append %}
-// After a decrease, the new keys would land among an earlier sequence's. The first `rising` offsets have none.
-INLINE bool starts_too_early(const Params& p, int sequence, int rising) {
+INLINE int rising_offsets();  // see offset_order.cuh
+
+// After a decrease, the new keys would land among an earlier sequence's.
+INLINE bool starts_too_early(const Params& p, int sequence) {
   u32 highest = 0;
 #pragma unroll 1
-  for (int earlier = sequence < rising ? sequence : 0; earlier < sequence; ++earlier) highest = max(highest, (u32)p.kv_offsets[earlier]);
+  for (int earlier = sequence < rising_offsets() ? sequence : 0; earlier < sequence; ++earlier)
+    highest = max(highest, (u32)p.kv_offsets[earlier]);
   return highest > p.kv_offsets[sequence];
 }
 
@@ -13,11 +16,8 @@ INLINE bool starts_too_early(const Params& p, int sequence, int rising) {
 // −1 for bad offsets.
 INLINE int packed_tokens(const Params& p, int sequence) {
   const u32 first = p.kv_offsets[sequence], end = p.kv_offsets[sequence + 1];
-{% if shape.stores_first %}
-  // The launch that stores first makes this test by itself, and counts the rising offsets for those that follow.
-  if (!p.tokens_to_store && starts_too_early(p, sequence, p.rising_offsets ? *p.rising_offsets : 0)) return -1;
-{% elif shape.append %}
-  if (starts_too_early(p, sequence, 0)) return -1;
+{% if shape.append %}
+  if (starts_too_early(p, sequence)) return -1;
 {% endif %}
   return first <= end && end <= p.pages ? end - first : -1;
 }

@@ -52,6 +52,7 @@ class Paging(Block):
 
 class Packing(Block):
     kv_offsets: View = member("const int*")
+    ordered_starts: int = member("int")  # those that must not decrease: all in a call that appends, and else none
 
 
 class SlotLists(Block):
@@ -154,7 +155,6 @@ class NewTokens(Block):
 
 class StoringLaunch(Block):
     tokens_to_store: int = member("u32")  # 0 in a launch that attends
-    rising_offsets: View | None = member("int*")  # for packed keys, from the launch that stores to the others
 
 
 class Rotation(Block):

@@ -39,7 +39,6 @@ from xqajit.runtime.view import View, array
 
 LONGEST_SEQUENCE = 2**30
 _FEWEST_PREFILLED = 16  # query tokens
-_MOST_COMPARED = 32  # sequences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +64,7 @@ class Attention:
     softcap: float | None = None
     queries_are_keys: bool = False  # so that fewer keys than queries is bad data
     appends: bool = False
-    rising_offsets: View | None = None  # how many of kv_offsets do not decrease, as the storing launch counts them
+    stored_first: bool = False  # an earlier launch of the call has appended
     token_limit: int = LONGEST_SEQUENCE
 
     @property
@@ -101,9 +100,8 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
         call.build_all(spec)
     tiers = _tiers(spec, call.arch, queries)
     if _stores_first(attention):
-        attention = replace(attention, rising_offsets=attention.kv_offsets and call.empty("rising", [1], "int32"))
         _launch_storing(call, tiers[0], attention, features)
-        attention = replace(attention, appends=False)
+        attention = replace(attention, appends=False, stored_first=True)
         features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
     for tier in tiers:
         _launch_tier(call, tier, attention, features)
@@ -112,12 +110,11 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
 def _stores_first(attention: Attention) -> bool:
     """A sequence may read a page that another fills, and each row tile of a prefill would encode the same keys.
 
-    Among packed keys, each sequence would compare its start with all earlier ones. Other calls save that launch.
+    Decodes and drafts of one length save that launch.
     """
     queries = attention.queries
     may_share_pages = queries.offsets and attention.page_table
-    packs_many = attention.kv_offsets and queries.beam_width == 1 and queries.requests > _MOST_COMPARED
-    return attention.appends and bool(may_share_pages or packs_many or queries.most >= _FEWEST_PREFILLED)
+    return attention.appends and bool(may_share_pages or queries.most >= _FEWEST_PREFILLED)
 
 
 def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
@@ -143,16 +140,10 @@ def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequ
         _core(call, attention, tiling, grid),
         *_optional_blocks(attention, tiling, tier, grid),
         *features,
-        StoringLaunch(tokens_to_store=tokens, rising_offsets=attention.rising_offsets),
+        StoringLaunch(tokens_to_store=tokens),
         SecondLaunch(merging=False) if tiling.merges_apart else None,
     ]
-    call.launch_exactly(
-        tier.spec,
-        grid.blocks,
-        blocks,
-        [*attention.appended_to, attention.rising_offsets],
-        _tensor_maps(call, attention, tiling),
-    )
+    call.launch_exactly(tier.spec, grid.blocks, blocks, attention.appended_to, _tensor_maps(call, attention, tiling))
 
 
 def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
@@ -161,7 +152,7 @@ def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequenc
     core, maps = _core(call, attention, tiling, grid), _tensor_maps(call, attention, tiling)
     blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features]
     if tiling.shape.stores_first:
-        blocks.append(StoringLaunch(tokens_to_store=0, rising_offsets=attention.rising_offsets))
+        blocks.append(StoringLaunch(tokens_to_store=0))
     written = [*results, core.partials, core.counters, *attention.appended_to]
     first = SecondLaunch(merging=False) if tiling.merges_apart else None
     call.launch_exactly(tier.spec, grid.blocks, [*blocks, first], written, maps)
@@ -220,7 +211,8 @@ def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Gri
     if attention.page_table:
         blocks.append(Paging(page_table=attention.page_table, table_stride=attention.page_table.strides[0]))
     if attention.kv_offsets:
-        blocks.append(Packing(kv_offsets=attention.kv_offsets))
+        ordered = attention.queries.sequences if attention.appends or attention.stored_first else 0
+        blocks.append(Packing(kv_offsets=attention.kv_offsets, ordered_starts=ordered))
     if tiling.shape.tokens in (PAGED, BEAMS):
         lengths = Lengths(
             seq_lens=attention.seq_lens,

@@ -34,6 +34,7 @@ struct Idle {
 // `first_thing` runs as soon as the first lengths are there.
 template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Action first_thing = {}) {
   Survey survey = {0, 0, 0, 0, p.requests};
+  count_rising_offsets(p);
   if (!p.requests) return survey;
   const bool is_small = p.requests <= SEGMENTS;
   const int own = is_small ? lane() : thread();

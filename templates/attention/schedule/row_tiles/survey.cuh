@@ -11,6 +11,7 @@ struct Survey {
 INLINE Survey survey_requests(const Params& p) {
   Survey survey = {p.requests, true, 1};
   forget_checked_request();
+  count_rising_offsets(p);
   if ({{ "!p.q_offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.must_deal) return survey;
   struct Findings {
     int requests;

@@ -1,0 +1,16 @@
+{# Checks the order of packed keys once for a block, so that no sequence compares its start with all earlier ones. #}
+{% if shape.packed_keys and shape.append %}
+INLINE int rising_offsets() { return shared().rising_offsets; }
+
+// Called by the whole block, before it reads a request. Counts the starts that come before the first decrease.
+INLINE void count_rising_offsets(const Params& p) {
+  if (thread() == 0) shared().rising_offsets = 0x7fffffff;
+  __syncthreads();
+#pragma unroll 1
+  for (int index = 1 + thread(); index < p.ordered_starts; index += THREADS)
+    if (u32(p.kv_offsets[index]) < u32(p.kv_offsets[index - 1])) atomicMin(&shared().rising_offsets, index);
+  __syncthreads();
+}
+{% else %}
+INLINE void count_rising_offsets(const Params&) {}
+{% endif %}
