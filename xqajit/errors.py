@@ -18,7 +18,7 @@ class CompileError(Error):
 
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(f"{message}\n{log}".rstrip())
-        self.log = log
+        self.summary, self.log = message, log
 
 
 class CacheMiss(Error):

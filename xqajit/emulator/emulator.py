@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -58,13 +58,15 @@ class Emulator:
         params: Sequence[bytes | TensorMap],
         buffers: Sequence[Buffer],
         source: str = "",
+        place_of: Callable[[int], str] | None = None,
         dependent: bool = False,
         tcgen05_fences: bool = True,
     ) -> None:
         """Runs the PTX's one kernel to its end, or raises KernelFault.
 
         `shared_bytes` is the dynamic shared memory. `buffers` are all the global memory that the kernel may touch,
-        and must stay alive during the call. A fault quotes the lines of `source` that the PTX's `.loc` names.
+        and must stay alive during the call. A fault quotes the lines of `source` that the PTX's `.loc` names,
+        each with what `place_of` returns for its number.
         `dependent` says that the launch may overlap the stream's previous kernel. Without `tcgen05_fences`, any
         synchronisation orders accesses to tensor memory, as Triton's and CUTLASS's kernels assume.
         """
@@ -76,7 +78,7 @@ class Emulator:
             counted = Profile() if profiles else None
             block_shape = threads if isinstance(threads, tuple) else (threads, 1, 1)
             launcher.run(
-                ptx, grid, block_shape, shared_bytes, params, buffers, source, dependent, tcgen05_fences,
+                ptx, grid, block_shape, shared_bytes, params, buffers, source, place_of, dependent, tcgen05_fences,
                 self._architecture, self.sm_count, self.seed, counted,
             )  # fmt: skip
             if counted:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -46,6 +46,7 @@ def run(
     params: Sequence[bytes | TensorMap],
     buffers: Sequence[Buffer],
     source: str,
+    place_of: Callable[[int], str] | None,
     dependent: bool,
     tcgen05_fences: bool,
     architecture: Architecture,
@@ -77,7 +78,7 @@ def run(
                 if traffic:
                     bytes_read[number], traffic.bytes_read = traffic.bytes_read, 0
     except Fault as fault:
-        raise KernelFault(_report(fault, machine.program, block, source)) from None
+        raise KernelFault(_report(fault, machine.program, block, source, place_of)) from None
     finally:
         machine.end_launch()
     if profile and traffic:
@@ -99,7 +100,13 @@ def _check_limits(machine: Machine, architecture: Architecture, grid: tuple[int,
         raise Fault("bad launch", detail)
 
 
-def _report(fault: Fault, program: Program, block: tuple[int, int, int] | None, source: str) -> str:
+def _report(
+    fault: Fault,
+    program: Program,
+    block: tuple[int, int, int] | None,
+    source: str,
+    place_of: Callable[[int], str] | None,
+) -> str:
     place = f"  in {program.name}"
     if block is not None:
         place += f", block {block}"
@@ -110,7 +117,6 @@ def _report(fault: Fault, program: Program, block: tuple[int, int, int] | None, 
         report.append(f"  PTX: {program.statements[fault.pc]}")
         text = dict(enumerate(source.split("\n"), start=1))
         for depth, line in enumerate(line for line in program.source_lines(fault.pc) if line):
-            report.append(
-                f"  {'inlined at line' if depth else 'line'} {line}: {text.get(line, '').strip()}".rstrip(": ")
-            )
+            quoted = f"  {'inlined at line' if depth else 'line'} {line}: {text.get(line, '').strip()}".rstrip(": ")
+            report.append(f"{quoted}  ({place_of(line)})" if place_of else quoted)
     return "\n".join(report)

@@ -14,6 +14,7 @@ from xqajit.jit.dispatch import Dispatcher, Kernel
 from xqajit.jit.entry import Entry
 from xqajit.jit.op import kernels_of, op_of
 from xqajit.jit.recent import Recent
+from xqajit.jit.source_map import SourceMap
 from xqajit.jit.spec import Spec
 from xqajit.jit.supply import Order, Supply
 from xqajit.jit.threads import side_by_side, thread_lock
@@ -124,6 +125,7 @@ class Engine(Dispatcher):
             plan.threads,
             plan.shared_bytes,
             plan.params.dtype,
+            SourceMap(plan, arch).place,
         )
 
     def _launcher_for(self, device: int) -> Launcher:

@@ -2,13 +2,14 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from xqajit.errors import CacheMiss, InputError
+from xqajit.errors import CacheMiss, CompileError, InputError
 from xqajit.jit import compilers, nvrtc, settings
 from xqajit.jit.arch import Arch
 from xqajit.jit.artifact import Artifact, Origin, key_of
@@ -16,6 +17,7 @@ from xqajit.jit.bundle import Bundle
 from xqajit.jit.entry import DamagedEntry, Entry
 from xqajit.jit.op import Plan, op_of
 from xqajit.jit.render import render
+from xqajit.jit.source_map import SourceMap
 from xqajit.jit.spec import Spec
 from xqajit.jit.store import Store
 from xqajit.jit.threads import thread_lock
@@ -139,12 +141,21 @@ def _warn_once(fault: str) -> None:
     logger.warning("%s, which may give wrong results; %s", fault, compilers.WAY_OUT)
 
 
+def _with_template_lines(error: CompileError, order: Order) -> CompileError:
+    place = SourceMap(order.plan, order.arch).place
+    log = re.sub(r"/kernel\.cu\((\d+)\)", lambda at: f"{place(int(at[1]))} (source line {at[1]})", error.log)
+    return CompileError(f"{error.summary}, compiling {order.spec} for {order.arch}", log)
+
+
 def _compile(order: Order) -> Entry:
     if compilers.is_faulty(nvrtc.version(), order.arch):
         with thread_lock("warning"):
             _warn_once(compilers.describe_fault(nvrtc.version()))
     started = time.perf_counter()
-    binary = nvrtc.compile_source(order.source, order.arch)
+    try:
+        binary = nvrtc.compile_source(order.source, order.arch)
+    except CompileError as error:
+        raise _with_template_lines(error, order) from None
     seconds = round(time.perf_counter() - started, 3)
     # A program that has not set up logging shows only warnings, and its user should learn why a call was slow.
     level = logging.INFO if logger.hasHandlers() else logging.WARNING

@@ -23,5 +23,6 @@ class HostLauncher(HostMemoryLauncher):
             params=[step.params(addresses), *step.placed_maps(addresses)],
             buffers=step.buffers(addresses),
             source=program.source,
+            place_of=program.place_of,
             dependent=program.dependent,
         )

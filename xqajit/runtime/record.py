@@ -33,6 +33,7 @@ class Program:
     threads: int
     dynamic_shared_bytes: int
     params_dtype: np.dtype
+    place_of: Callable[[int], str] | None = None  # the template and line behind a line of the source
 
     @cached_property
     def dependent(self) -> bool:

@@ -268,5 +268,6 @@ class Gpu:
             params=[packed, *maps],
             buffers=buffers,
             source=program.source,
+            place_of=program.place_of,
             dependent=launched.dependent,
         )
