@@ -13,7 +13,6 @@ from unittest import mock
 
 import xqajit
 from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, VllmLayer
-from xqajit.integrations.vllm.calls import RecipeEngine
 from xqajit.jit.dispatch import Kernel
 from xqajit.jit.engine import default_engine
 from xqajit.runtime.gpu import GpuLauncher
@@ -49,10 +48,6 @@ class _DryLauncher(GpuLauncher):
 class DryEngine(xqajit.Engine):
     def _launcher_for(self, device: int) -> Launcher:
         return _DryLauncher()
-
-
-class DryRecipeEngine(DryEngine, RecipeEngine):
-    pass
 
 
 @contextmanager
@@ -106,9 +101,9 @@ def measure(repeats: int) -> dict[str, tuple[float, float]]:
     binding = partial(_binding, DryEngine().kernel(xqajit.DecodeSpec(128, 32, 8)))
     interfaces: dict[str, Callable[[Counts], Call]] = {"Bound launch, and `bind` for new counts": binding}
     interfaces |= OPS | ADAPTERS
-    interfaces["vLLM layer, decodes"] = VllmLayer(DryRecipeEngine()).decodes
-    interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryRecipeEngine(), "fp8").decodes
-    interfaces["vLLM layer, mixed batch"] = VllmLayer(DryRecipeEngine()).mixed
+    interfaces["vLLM layer, decodes"] = VllmLayer(DryEngine()).decodes
+    interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryEngine(), "fp8").decodes
+    interfaces["vLLM layer, mixed batch"] = VllmLayer(DryEngine()).mixed
     # In turns, so that a busy moment does not fall on one of them.
     *_, best = zip(*(_turns(interface, repeats) for interface in interfaces.values()), strict=True)
     return dict(zip(interfaces, best, strict=True))

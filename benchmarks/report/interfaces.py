@@ -12,7 +12,6 @@ import xqajit.integrations.torch
 from xqajit.integrations import flash_attn, flash_mla, flashinfer
 from xqajit.integrations.transformers.attention import Attention
 from xqajit.integrations.transformers.masks import Visible
-from xqajit.integrations.vllm.calls import RecipeEngine
 from xqajit.integrations.vllm.layer import LayerAttention, Step
 from xqajit.ops.rwkv_mix import call as rwkv_mix
 
@@ -201,7 +200,7 @@ ADAPTERS: dict[str, Callable[[Counts], Call]] = {
 class VllmLayer:
     """The cache update and the attention of a layer. The first run of a call also begins the step."""
 
-    def __init__(self, engine: RecipeEngine, kv_cache_dtype: str = "auto") -> None:
+    def __init__(self, engine: xqajit.Engine, kv_cache_dtype: str = "auto") -> None:
         self._attention = LayerAttention(engine=engine, head_size=_SIZE, scale=0.1, kv_cache_dtype=kv_cache_dtype)
         stored = torch.uint8 if kv_cache_dtype == "fp8" else torch.bfloat16
         self._cache, self._layer = _empty(_PAGES, _KV_HEADS, 16, 2 * _SIZE, dtype=stored), torch.nn.Module()

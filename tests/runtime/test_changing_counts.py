@@ -12,15 +12,11 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 import xqajit
-from benchmarks.report.host_time import DryEngine, DryRecipeEngine, as_default, changing_counts
+from benchmarks.report.host_time import DryEngine, as_default, changing_counts
 from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
 from tests.runtime.recorder import Recorder
-from xqajit.integrations.vllm.calls import LayerCall, RecipeEngine
+from xqajit.integrations.serving.calls import LayerCall
 from xqajit.jit import dispatch, formulas, op
-
-
-class RecipeRecorder(Recorder):
-    dispatch = RecipeEngine.dispatch
 
 
 def edgy_counts(seed, steps):
@@ -55,10 +51,10 @@ def test_a_formula_gives_the_launches_of_the_body(name, arch):
 
 
 def test_a_vllm_layer_gets_the_launches_of_the_body():
-    serving = RecipeRecorder()
+    serving = Recorder()
     layer = VllmLayer(serving)
     for counts in edgy_counts(0, 60):
-        fresh = RecipeRecorder()
+        fresh = Recorder()
         assert serving.outcome(layer.mixed(counts)) == fresh.outcome(VllmLayer(fresh).mixed(counts)), counts
 
 
@@ -107,7 +103,7 @@ def test_a_count_that_only_one_branch_pins_still_varies_in_the_others():
 
 def test_a_vllm_call_takes_tensors_of_another_rank():
     def layer():
-        engine = RecipeRecorder()
+        engine = Recorder()
         return engine, LayerCall(engine, xqajit.decode_attention, lambda: {"seq_lens": None})
 
     def outcome(engine, call, shape):
@@ -120,7 +116,7 @@ def test_a_vllm_call_takes_tensors_of_another_rank():
 
 
 def test_a_steps_first_layer_makes_few_more_calls_than_a_later_one():
-    layer = VllmLayer(RecipeRecorder())
+    layer = VllmLayer(Recorder())
     extra = [python_calls(call) - python_calls(call) for call in map(layer.mixed, changing_counts(15))]
     assert np.median(extra) < 150
 
@@ -191,7 +187,7 @@ def test_memory_levels_off_over_20000_varied_steps():
         gc.collect()
         return sys.getallocatedblocks()
 
-    engine, layer, draw = DryEngine(), VllmLayer(DryRecipeEngine()), random.Random(0)
+    engine, layer, draw = DryEngine(), VllmLayer(DryEngine()), random.Random(0)
     with as_default(engine):
         start, half, end = blocks_after(100), blocks_after(9900), blocks_after(10000)
     assert end - half < 0.05 * (half - start)

@@ -19,7 +19,7 @@ from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.plugins import load_general_plugins
 
 import tests.vllm.on_cpu  # noqa: F401
-from xqajit.integrations.vllm.calls import process_engine
+from xqajit.integrations.serving.calls import process_engine
 
 load_general_plugins()
 

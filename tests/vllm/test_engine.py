@@ -10,8 +10,8 @@ from vllm.model_executor.models import gpt_oss
 
 import xqajit
 from tests.models.tiny import random_model, tiny_config
+from xqajit.integrations.serving.calls import process_engine
 from xqajit.integrations.vllm import kernels, mla, mla_prefill
-from xqajit.integrations.vllm.calls import process_engine
 from xqajit.integrations.vllm.layer import LayerAttention
 
 # The same heads in every model, so that they share their kernels.

@@ -18,7 +18,7 @@ from vllm.v1.kv_cache_interface import KVCacheLayout
 
 import xqajit
 from tests.models.tiny import tiny_config
-from xqajit.integrations.vllm.calls import process_engine
+from xqajit.integrations.serving.calls import process_engine
 from xqajit.runtime.host import HostLauncher
 
 HEADS, KV_HEADS, SIZE, SCALE, BLOCKS_EACH = 4, 2, 64, 0.2, 3

@@ -20,6 +20,7 @@ from xqajit.jit.tuned import TunedPlans
 from xqajit.runtime.arguments import Form, Viewed, launch_stream, split
 from xqajit.runtime.formula import Sizes
 from xqajit.runtime.launcher import Launcher
+from xqajit.runtime.libraries import require_stream
 from xqajit.runtime.overlap import Overlaps
 from xqajit.runtime.recipe import Launch, Recipe
 from xqajit.runtime.record import Program
@@ -63,6 +64,14 @@ class Dispatcher:
         checking._finish = Recipe.check
         return checking
 
+    def recipe_for(self, function: Callable[..., Any], /, **arguments: Any) -> tuple[Recipe, Formulas]:
+        """Checks a call of an op's function and fetches its kernels, but launches nothing.
+
+        Returns the call's launches as a recipe, and the formulas that give the recipes for other sizes. A server's
+        backend keeps both, so that later calls skip the examination of their arguments.
+        """
+        return function(**arguments, engine=_RecipeOnly(self))
+
     def _new_recipe(
         self, prepare: Prepare, arguments: dict[str, Any], stream: Callable[[], int], form: Form, sizes: Sizes
     ) -> tuple[Recipe, Formulas]:
@@ -81,6 +90,17 @@ class Dispatcher:
         written = call.written.union(*(step.written for step in call.steps))
         overlaps = Overlaps.of(viewed.views, written, call.in_place)
         return Recipe.of(launcher, viewed.library, viewed.device, call.steps, call.allocated, returned, overlaps)
+
+
+class _RecipeOnly(Dispatcher):
+    """Takes an engine's place in one call, which then returns its recipe instead of running it."""
+
+    def __init__(self, engine: Dispatcher) -> None:
+        self._engine = engine
+
+    def dispatch(self, prepare: Prepare, arguments: dict[str, Any], stream: Any) -> tuple[Recipe, Formulas]:
+        form, sizes, _, _ = split(arguments)
+        return self._engine._new_recipe(prepare, arguments, require_stream, form, sizes)
 
 
 class Kernel:

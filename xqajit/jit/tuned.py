@@ -1,12 +1,14 @@
 """Plans that were measured on a GPU, and that replace the planner's."""
 
 import os
-from collections.abc import Callable, Hashable
-from typing import ClassVar, TypeVar
+from collections.abc import Hashable
+from typing import TypeVar
 
 from xqajit.errors import SpecError
 from xqajit.jit import settings
 from xqajit.jit.arch import Arch
+from xqajit.jit.manifest.entries import read_entries
+from xqajit.jit.manifest.groups import expand
 from xqajit.jit.op import op_of
 from xqajit.jit.spec import Spec
 
@@ -16,14 +18,14 @@ AnySpec = TypeVar("AnySpec", bound=Spec)
 class TunedPlans:
     """The entries with tuning fields of a manifest: the one given, or else XQAJIT_TUNED's, if any."""
 
-    read: ClassVar[Callable[[str | os.PathLike[str]], list[Spec]]]  # xqajit.selection, which knows models, sets it
-
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = settings.tuned_path(path)
         self._entries: dict[Hashable, Spec] = {}
         if self._path is None:
             return
-        for entry in filter(lambda entry: entry.tuning(), TunedPlans.read(self._path)):
+        # A [[model]] entry cannot hold a plan.
+        specs = expand([each.kernels() for each in read_entries(self._path) if each.kind == "kernel"])
+        for entry in filter(lambda entry: entry.tuning(), specs):
             earlier = self._entries.setdefault(entry.tuning_key(), entry)
             if earlier.tuning() != entry.tuning():
                 raise SpecError(f"{self._path} has two plans for one kernel, {earlier} and {entry}; keep one")

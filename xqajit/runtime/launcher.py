@@ -6,19 +6,21 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from xqajit.errors import KernelFault
-from xqajit.runtime.libraries import Library
 from xqajit.runtime.record import COUNTER_BYTES, COUNTERS, Program, Step
+
+if TYPE_CHECKING:
+    from xqajit.runtime.libraries import Library
 
 
 class ScratchNeed:
     """The scratch that a call needs, and the allocator that it comes from."""
 
-    def __init__(self, library: Library, device: int, size: int) -> None:
+    def __init__(self, library: "Library", device: int, size: int) -> None:
         self.library, self.size = library, size
         self.allocate = library.allocator((size,), "uint8", device)
 

@@ -1,9 +1,6 @@
 """Which kernels a command is about: from flags, models, manifests and ONNX files to specs."""
 
-from xqajit.jit.tuned import TunedPlans
 from xqajit.selection.manifest import read_manifest
 from xqajit.selection.request import Request
 
 __all__ = ["Request", "read_manifest"]
-
-TunedPlans.read = read_manifest

@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from xqajit.errors import SpecError
+from xqajit.jit.manifest.groups import Axes, Group, expand
 from xqajit.jit.spec import Spec
 from xqajit.models import Model
-from xqajit.selection.groups import MODEL_CHOICES, Axes, Group, KernelGroup, ModelGroup, OnnxGroup, expand
+from xqajit.selection.groups import MODEL_CHOICES, FlagGroup, ModelGroup, OnnxGroup
 from xqajit.selection.manifest import manifest_groups
 
 # The spec fields that have a flag of their own. Any other is reached by --set.
@@ -40,7 +41,7 @@ class Request:
             raise SpecError("--tp divides a model's heads; without a model, give one rank's head counts")
         if "for" in self.axes:
             raise SpecError("--for lists what an integration launches for a model, so it needs one")
-        return KernelGroup("", self.axes, self.op or "decode", features=self.features)
+        return FlagGroup("", self.axes, self.op or "decode", features=self.features)
 
     def _from_sources(self) -> list[Group]:
         if shapes := [flag_of(name) for name in self.axes if name not in MODEL_CHOICES] + ["--op"] * bool(self.op):

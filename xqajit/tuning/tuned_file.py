@@ -6,8 +6,9 @@ from pathlib import Path
 from xqajit.errors import InputError
 from xqajit.files import replacing
 from xqajit.jit.arch import Arch
+from xqajit.jit.manifest.entries import VERSION
 from xqajit.jit.spec import Spec
-from xqajit.selection.manifest import VERSION, read_manifest
+from xqajit.selection.manifest import read_manifest
 
 
 class TunedFile:

@@ -14,8 +14,9 @@ from vllm.v1.attention.backend import (
 )
 
 from xqajit.errors import SpecError
-from xqajit.integrations.vllm.calls import process_engine
-from xqajit.integrations.vllm.kernels import CACHE_TYPES, Kernels
+from xqajit.integrations.serving.calls import process_engine
+from xqajit.integrations.serving.kernels import Kernels
+from xqajit.integrations.vllm.kernels import CACHE_TYPES
 from xqajit.integrations.vllm.layer import LayerAttention, Step
 from xqajit.integrations.vllm.spans import SpanBuffer
 from xqajit.integrations.vllm.support import Supported, refuse

@@ -14,7 +14,7 @@ from vllm.model_executor.layers import sparse_attn_indexer as vllms
 from vllm.platforms import current_platform
 
 from xqajit.errors import SpecError
-from xqajit.integrations.vllm.calls import LayerCall, process_engine
+from xqajit.integrations.serving.calls import LayerCall, process_engine
 from xqajit.ops.indexer import append_index, index_scores, top_slots
 
 _CUDA_MODEL = "vllm.models.deepseek_v32.attention"

@@ -1,22 +1,15 @@
 """The kernels that the backends launch. Start-up and `xqajit warm --for vllm` both take them from here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 from xqajit import dtypes
 from xqajit.errors import SpecError
+from xqajit.integrations.serving.kernels import Kernels
 from xqajit.jit.spec import Spec
 from xqajit.models import Layer, Model
-from xqajit.ops.append import AppendMlaSpec, AppendSpec
-from xqajit.ops.attention.spec import MOST_QUERIES
 from xqajit.ops.cache_formats import FORMATS, RECORDS
-from xqajit.ops.decode import DecodeSpec
-from xqajit.ops.indexer import AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
-from xqajit.ops.mla import MlaSpec
 from xqajit.ops.pages import LARGEST_PAGE
-from xqajit.ops.sparse import SparseMlaSpec
-from xqajit.ops.variant.variant import Variant
 
 BLOCK_SIZES = range(16, LARGEST_PAGE + 1, 16)
 # By vLLM's names; None is q's type. Its MLA layer reads any 8-bit cache as e4m3.
@@ -25,42 +18,6 @@ SPARSE_CACHE_TYPES = MLA_CACHE_TYPES | {"fp8_ds_mla": RECORDS}
 CACHE_TYPES = MLA_CACHE_TYPES | {"fp8_e5m2": "float8_e5m2"}
 _SPARSE_FAMILIES = "deepseek_v32", "glm_moe_dsa"  # vLLM gives the others indexers of their own
 _VLLMS_CHOICE: Any = object()
-ANY_COUNT = MOST_QUERIES  # as max_q_len, for steps that are never all decodes and so need no tight bound
-# A query at position q is the step's row q + offsets[b + 1] - lens[b].
-IMAGE_SPANS = Variant(mask=lambda b, h, q, k, ahead, offsets, lens: k <= q + ahead[q + offsets[b + 1] - lens[b]])
-
-
-@dataclass(frozen=True)
-class Kernels:
-    dtype: Any
-    batch_invariant: bool
-    image_spans: bool = False
-
-    def paged(self, heads: int, kv_heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = DecodeSpec(
-            size, heads, kv_heads, self.dtype, kv_dtype, page_size, v_size=v_size, batch_invariant=self.batch_invariant
-        )
-        tiles = spec.row_tile_variants()[::-1]
-        if self.image_spans and not self.batch_invariant:
-            tiles += replace(spec, variant=IMAGE_SPANS, variant_args="int32[1] " * 3).row_tile_variants()[::-1]
-        return [*tiles, AppendSpec(size, self.dtype, kv_dtype, v_size=v_size)]
-
-    def packed(self, heads: int, kv_heads: int, size: int, v_size: int) -> list[Spec]:
-        keys: dict[str, Any] = {"page_size": None, "packed_keys": True, "v_size": v_size, "max_q_len": ANY_COUNT}
-        return [DecodeSpec(size, heads, kv_heads, self.dtype, batch_invariant=self.batch_invariant, **keys)]
-
-    def latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = MlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
-        return [*spec.row_tile_variants()[::-1], AppendMlaSpec(self.dtype, kv_dtype)]
-
-    def sparse_latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = SparseMlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
-        return [spec, AppendMlaSpec(self.dtype, kv_dtype)]
-
-    def indexer(self, heads: int, size: int, page_size: int) -> list[Spec]:
-        """vLLM's queries are e4m3, and its index cache is packed."""
-        scores = IndexScoresSpec(heads, size, "float8_e4m3", page_size=page_size)
-        return [scores, TopSlotsSpec(), AppendIndexSpec(size, self.dtype, "float8_e4m3")]
 
 
 def specs(

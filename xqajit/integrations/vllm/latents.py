@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xqajit.integrations.vllm.calls import Arguments, LayerCall, process_engine
+from xqajit.integrations.serving.calls import Arguments, LayerCall, process_engine
 from xqajit.ops.append import append_mla
 from xqajit.ops.cache_formats import RECORDS
 

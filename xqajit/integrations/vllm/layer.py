@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from xqajit.errors import InputError
-from xqajit.integrations.vllm.calls import Arguments, LayerCall, RecipeEngine, StepArguments
-from xqajit.integrations.vllm.kernels import ANY_COUNT, CACHE_TYPES, IMAGE_SPANS
+from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments
+from xqajit.integrations.serving.kernels import ANY_COUNT, IMAGE_SPANS
+from xqajit.integrations.vllm.kernels import CACHE_TYPES
 from xqajit.integrations.vllm.spans import Spans
+from xqajit.jit.engine import Engine
 from xqajit.ops.append import append_kv
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE
 from xqajit.ops.decode import decode_attention
@@ -53,7 +55,7 @@ class Step:
 class LayerAttention:
     """The methods that vLLM calls. An encoder has no cache, and attends to the step's own keys."""
 
-    engine: RecipeEngine
+    engine: Engine
     head_size: int
     scale: float
     kv_cache_dtype: str = "auto"

@@ -18,8 +18,9 @@ from vllm.model_executor.layers.attention.mla_attention import (
 from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
-from xqajit.integrations.vllm.calls import Arguments, LayerCall, StepArguments, process_engine
-from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES, Kernels
+from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments, process_engine
+from xqajit.integrations.serving.kernels import Kernels
+from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES
 from xqajit.integrations.vllm.latents import LatentCache, joining_parts
 from xqajit.integrations.vllm.support import Supported, refuse
 from xqajit.ops.mla import mla_decode

@@ -9,9 +9,9 @@ from vllm.platforms.interface import DeviceCapability
 from vllm.v1.attention.backends.mla.prefill.base import MLADimensions, MLAPrefillBackend
 
 from xqajit.errors import InputError
+from xqajit.integrations.serving.calls import LayerCall, process_engine
+from xqajit.integrations.serving.kernels import ANY_COUNT, Kernels
 from xqajit.integrations.vllm.backend import XqajitBackend
-from xqajit.integrations.vllm.calls import LayerCall, process_engine
-from xqajit.integrations.vllm.kernels import ANY_COUNT, Kernels
 from xqajit.ops.decode import decode_attention
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from torch import Tensor
 
-from xqajit.integrations.vllm.calls import StepArguments
-from xqajit.integrations.vllm.kernels import ANY_COUNT
+from xqajit.integrations.serving.calls import StepArguments
+from xqajit.integrations.serving.kernels import ANY_COUNT
 
 
 @dataclass

@@ -6,12 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from xqajit.jit.dispatch import FORMS_KEPT, Prepare
+from xqajit.jit.dispatch import FORMS_KEPT
 from xqajit.jit.engine import Engine
 from xqajit.jit.formulas import Formulas
 from xqajit.jit.recent import Recent
 from xqajit.runtime.arguments import split
-from xqajit.runtime.libraries import require_stream
 from xqajit.runtime.recipe import Recipe
 
 Arguments = dict[str, Any]
@@ -19,21 +18,14 @@ _address = Tensor.data_ptr
 _STEPS_KEPT = 1024  # for every size of a batch of decodes; more would only lengthen the garbage collector's pauses
 
 
-class RecipeEngine(Engine):
-    """A function that is given this engine launches nothing, and returns its recipe and its form's formulas."""
-
-    def dispatch(self, prepare: Prepare, arguments: Arguments, stream: Any) -> tuple[Recipe, Formulas]:
-        form, sizes, _, _ = split(arguments)
-        return self._new_recipe(prepare, arguments, require_stream, form, sizes)
-
-
 @cache
-def process_engine() -> RecipeEngine:
-    return RecipeEngine()
+def process_engine() -> Engine:
+    """The engine that all layers of a server's process share."""
+    return Engine()
 
 
 class StepArguments:
-    """Those that all layers of a step share."""
+    """The arguments that all layers of a step share, such as its lengths and its page table."""
 
     def __init__(self, **values: Any) -> None:
         self.form, self.sizes, _, self.addresses = split(values)
@@ -55,12 +47,12 @@ NO_STEP = StepArguments()
 
 
 class LayerCall:
-    """`describe` turns the layer's own tensors into arguments.
+    """One layer's call of `function`. `describe` turns the layer's own tensors, such as its cache, into arguments.
 
-    Only their addresses are kept: vLLM frees the cache that it profiles with, and may move weights.
+    Only their addresses are kept: a server frees the cache that it profiles with, and may move weights.
     """
 
-    def __init__(self, engine: RecipeEngine, function: Callable[..., Any], describe: Callable[..., Arguments]) -> None:
+    def __init__(self, engine: Engine, function: Callable[..., Any], describe: Callable[..., Arguments]) -> None:
         self._engine, self._function, self._describe = engine, function, describe
         self._places: list[Any] | None = None
 
@@ -85,7 +77,8 @@ class LayerCall:
             formulas = self._formulas.get(whole_form := (step.form, *form, *map(len, all_sizes)))
             recipe = formulas.recipe(all_sizes) if formulas else None
             if recipe is None:
-                recipe, current = self._function(**changing, **self._describe(*own), **step.values, engine=self._engine)
+                arguments = changing | self._describe(*own) | step.values
+                recipe, current = self._engine.recipe_for(self._function, **arguments)
                 if current is not formulas:
                     self._formulas.add(whole_form, current)
             self._recipes.add(key, recipe)
