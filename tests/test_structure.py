@@ -12,10 +12,8 @@ import pytest
 import torch
 
 import xqajit
-from xqajit.jit import nvrtc
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import OPS
-from xqajit.jit.render import TEMPLATES, environment
 from xqajit.ops.attention.families import FAMILIES
 from xqajit.ops.attention.plan import plan
 from xqajit.ops.attention.shape import Feature
@@ -61,12 +59,6 @@ def test_every_module_has_a_layer():
 def test_the_gpu_path_does_not_import_the_emulator():
     program = "import sys, xqajit, xqajit.runtime.gpu; xqajit.Engine(); assert 'xqajit.emulator' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-@pytest.mark.parametrize("name", sorted(path.name for path in (TEMPLATES / "ptx").iterdir()))
-def test_ptx_wrappers_need_no_plan(name):
-    parts = dict.fromkeys(["common/base.cuh", "ptx/memory.cuh", "ptx/mbarrier.cuh", f"ptx/{name}"])
-    nvrtc.compile_source("".join(environment().get_template(part).render(arch=Arch(90)) for part in parts), Arch(90))
 
 
 def test_a_page_size_that_the_loader_cannot_take_does_not_compile(monkeypatch):

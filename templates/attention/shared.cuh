@@ -1,20 +1,7 @@
 {# Shared memory. xqajit/ops/attention/tiling.py sizes it. #}
 {% import "attention/%s/members.cuh" % tiling.family as family with context %}
-// Rows of 16-byte chunks, in panels of PANEL chunks, swizzled so that 8 rows of one chunk cover all banks.
-template <int HEIGHT, int ROW_BYTES, int PANEL> struct Swizzled {
-  static constexpr int PANEL_BYTES = HEIGHT * PANEL * 16, PANELS = (ROW_BYTES + PANEL * 16 - 1) / (PANEL * 16);
-  static_assert(HEIGHT % 8 == 0 && (PANEL == 2 || PANEL == 4 || PANEL == 8), "the swizzle repeats after 8 rows");
-  static constexpr int BYTES = PANELS * PANEL_BYTES;
+{% include "tile/shared.cuh" %}
 
-  static INLINE u32 chunk(u32 row, u32 chunk) {
-    return chunk / PANEL * PANEL_BYTES + row * PANEL * 16 + (chunk ^ row / (8 / PANEL)) % PANEL * 16;
-  }
-  static INLINE u32 byte(u32 row, u32 byte) { return chunk(row, byte / 16) + byte % 16; }
-  // Moves an offset by a multiple of 8 rows and an even number of chunks, leaving a constant for the instruction.
-  static INLINE u32 moved(u32 offset, u32 rows, u32 chunks) {
-    return (offset ^ chunks % PANEL * 16) + (chunks / PANEL * PANEL_BYTES + rows * PANEL * 16);
-  }
-};
 [[maybe_unused]] constexpr int PANEL = {{ tiling.panel }}, PANEL_WIDTH = PANEL * 16, PANEL_ELEMENTS = PANEL_WIDTH * 8 / HELD_BITS;
 using QueryTile = Swizzled<ROWS, KEY_PADDED * 2, 8>;
 using KeyTile = Swizzled<TILE, {{ tiling.key_row_bytes }}, PANEL>;

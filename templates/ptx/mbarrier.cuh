@@ -1,3 +1,4 @@
+{# Barriers in shared memory, which also count the bytes of TMA. Needs ptx/memory.cuh. #}
 struct Mbarrier {
   u64 state;
 

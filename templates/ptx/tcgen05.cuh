@@ -1,4 +1,5 @@
-{# Tensor memory and its products. An address has the lane in its high half, and the column in its low half. #}
+{# Tensor memory and its products. An address has the lane in its high half, and the column in its low half.
+   Needs ptx/mbarrier.cuh. #}
 constexpr u32 TENSOR_LANE = 1 << 16;
 
 // By one warp, once in a block.

@@ -4,13 +4,10 @@ constexpr int ROW_LANES = 4, OWN_ROWS = ROWS / (8 * ROW_WARPS);
 constexpr int OWN_TOKENS = WARP_TOKENS / ROW_LANES, OWN_COLUMNS = WARP_COLUMNS / ROW_LANES;
 static_assert(OWN_ROWS >= 1 && OWN_ROWS <= 2 * ROW_BLOCKS, "a thread has two rows of each 16");
 
-template <int COLUMNS> struct Fragments {
-  float x[ROW_BLOCKS][COLUMNS / 8][4];
-  // A thread has the columns 8 n + 2 (lane % 4) + {0, 1} of its rows; here they are numbered i = 2 n + {0, 1}.
-  INLINE float& at(int row, int i) { return x[row / 2][i / 2][row % 2 * 2 + i % 2]; }
-};
-using Scores = Fragments<WARP_TOKENS>;
-using Output = Fragments<WARP_COLUMNS>;
+{% include "tile/registers.cuh" %}
+
+using Scores = Accumulator<ROW_BLOCKS, WARP_TOKENS>;
+using Output = Accumulator<ROW_BLOCKS, WARP_COLUMNS>;
 
 INLINE u32 row_warp() { return warp() % ROW_WARPS; }
 INLINE u32 token_warp() { return warp() / ROW_WARPS % TOKEN_WARPS; }
@@ -68,19 +65,8 @@ INLINE float row_sum(float x) {
 }
 
 // The weights of a tile, as the first operand of the product with the values.
-struct Weights {
-  u32 x[WARP_TOKENS / 16][ROW_BLOCKS][4];
-};
-
-INLINE Weights pack_weights(Scores& scores) {
-  Weights weights = {};
-  for_own_rows([&](int row) {
-#pragma unroll
-    for (int n = 0; n < OWN_TOKENS / 2; ++n)
-      weights.x[n / 2][row / 2][n % 2 * 2 + row % 2] = pack2<Operand>(scores.at(row, 2 * n), scores.at(row, 2 * n + 1));
-  });
-  return weights;
-}
+using Weights = LeftOperand<Operand, ROW_BLOCKS, WARP_TOKENS>;
+INLINE Weights pack_weights(Scores& scores) { return to_left<Operand, OWN_ROWS>(scores); }
 
 // A thread's output is pairs of neighbouring columns. Pair n starts at first_column() + pair_column(n).
 constexpr int OWN_PAIRS = OWN_COLUMNS / 2;

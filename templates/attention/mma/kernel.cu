@@ -1,10 +1,8 @@
 // {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
-{% from "ptx/mma.cuh" import product %}
-{% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async", "ptx/ldmatrix"] %}
+{% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async"] %}
 {% include part ~ ".cuh" %}
 
 {% endfor %}
-{{ product(shape.cache.operand | cuda) }}
 constexpr int SHARED_ALIGNMENT = 128;
 INLINE void publish_operands() {}  // ldmatrix needs no more than the barrier that follows
 

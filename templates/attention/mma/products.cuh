@@ -1,4 +1,9 @@
-{# The two products of a tile. Each ldmatrix brings 16 tokens by 32 bytes. #}
+{# The two products of a tile. Each ldmatrix brings 16 tokens by 32 bytes. A cache that is widened in registers has
+   loops of its own here, since its fragments change between the load and the product. #}
+{% include "tile/moves.cuh" %}
+
+{% include "tile/mma.cuh" %}
+
 constexpr int STEPS = 16 / HELD_BITS;  // of 16 elements, in one load
 constexpr int KEY_LOADS = KEY_PADDED / 16 / STEPS, OWN_LOADS = (KEY_LOADS + COLUMN_WARPS - 1) / COLUMN_WARPS;
 {% if tiling.widens_fragments %}
@@ -15,8 +20,8 @@ INLINE bool has_load(int load) { return (load + 1) * COLUMN_WARPS <= KEY_LOADS |
 struct Queries {
   static INLINE void read(u32 (&x)[4], int block, int load, int step) {
     const u32 own = QueryTile::chunk((first_warp_row() + lane() % 16) % ROWS, column_warp() * STEPS * 2 + lane() / 16);
-    const u32 at = QueryTile::moved(own, block * 16, (load * COLUMN_WARPS * STEPS + step) * 2);
-    load_matrices(x, shared_address(shared().queries) + at);
+    const PatchLoader<Operand, QueryTile> patches = {shared_address(shared().queries), own};
+    patches.load(x, block * 16, (load * COLUMN_WARPS * STEPS + step) * 2);
   }
 {% if tiling.holds_queries %}
 
@@ -55,19 +60,19 @@ INLINE void add_partial_scores(Scores& scores) {
 {% endif %}
 
 INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
-  const u32 own = KeyTile::chunk(token_warp() * WARP_TOKENS + lane() / 16 * 8 + lane() % 8, column_warp() * 2 + lane() / 8 % 2);
+  const auto patches = row_major(TileView<Held, KeyTile>{shared_address(keys), token_warp() * WARP_TOKENS, column_warp() * 2});
   Scores scores = {};
 #pragma unroll
   for (int load = 0; load < OWN_LOADS; ++load) {
     if (!has_load(load)) break;
-    u32 q[ROW_BLOCKS][STEPS][4];
+    LeftOperand<Operand, ROW_BLOCKS, 16 * STEPS> q;
 #pragma unroll
-    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i) queries.get(q[i / STEPS][i % STEPS], i / STEPS, load, i % STEPS);
+    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i) queries.get(q.x[i % STEPS][i / STEPS], i / STEPS, load, i % STEPS);
+{% if tiling.widens_fragments %}
 #pragma unroll
     for (int n = 0; n < WARP_TOKENS / 8; n += 2) {
       u32 k[4];
-      load_matrices(k, shared_address(keys) + KeyTile::moved(own, n * 8, load * COLUMN_WARPS * 2));
-{% if tiling.widens_fragments %}
+      patches.load(k, n * 8, load * COLUMN_WARPS * 2);
       const KeyWidener widener(keys, token_warp() * WARP_TOKENS + n * 8, (load * COLUMN_WARPS + column_warp()) * STEPS * 16);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -76,16 +81,12 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
         for (int pair = 0; pair < STEPS; pair += 2)
 #pragma unroll
           for (int m = 0; m < ROW_BLOCKS; ++m)
-            mma(scores.x[m][n + i / 2], q[m][(i % 2 * STEPS + pair) / 2], wide.pairs[pair], wide.pairs[pair + 1]);
+            mma<Operand>(scores.x[m][n + i / 2], q.x[(i % 2 * STEPS + pair) / 2][m], wide.pairs[pair], wide.pairs[pair + 1]);
       }
-{% else %}
-#pragma unroll
-      for (int m = 0; m < ROW_BLOCKS; ++m) {
-        mma(scores.x[m][n], q[m][0], k[0], k[1]);
-        mma(scores.x[m][n + 1], q[m][0], k[2], k[3]);
-      }
-{% endif %}
     }
+{% else %}
+    add_abt(scores, q, patches, load * COLUMN_WARPS * 2);
+{% endif %}
   }
 {% if tiling.splits_keys %}
   add_partial_scores(scores);
@@ -95,30 +96,28 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
 
 INLINE void add_values(Output& output, const Weights& weights, const u8* values) {
   constexpr int CHUNKS = WARP_COLUMNS * HELD_BITS / 128;
-  const u32 own = ValueTile::chunk(token_warp() * WARP_TOKENS + lane() % 16, column_warp() * CHUNKS + lane() / 16);
+  const TileView<Held, ValueTile> own = {shared_address(values), token_warp() * WARP_TOKENS, column_warp() * CHUNKS};
+{% if tiling.widens_fragments %}
+  const auto patches = column_major(own);
 #pragma unroll
   for (int step = 0; step < WARP_TOKENS / 16; ++step) {
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
       u32 v[4];
-      load_matrices_transposed(v, shared_address(values) + ValueTile::moved(own, step * 16, chunk));
-{% if tiling.widens_fragments %}
+      patches.load_transposed(v, step * 16, chunk);
       const ValueWidener widener(values, token_warp() * WARP_TOKENS + step * 16, column_warp() * WARP_COLUMNS + chunk * STEPS * 8);
-{% endif %}
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-{% if tiling.widens_fragments %}
         const Wide early = widener.widen(2 * i, v[2 * i]), late = widener.widen(2 * i + 1, v[2 * i + 1]);
 #pragma unroll
         for (int m = 0; m < ROW_BLOCKS; ++m)
 #pragma unroll
           for (int pair = 0; pair < STEPS; ++pair)
-            mma(output.x[m][STEPS * (chunk + i) + pair], weights.x[step][m], early.pairs[pair], late.pairs[pair]);
-{% else %}
-#pragma unroll
-        for (int m = 0; m < ROW_BLOCKS; ++m) mma(output.x[m][chunk + i], weights.x[step][m], v[2 * i], v[2 * i + 1]);
-{% endif %}
+            mma<Operand>(output.x[m][STEPS * (chunk + i) + pair], weights.x[step][m], early.pairs[pair], late.pairs[pair]);
       }
     }
   }
+{% else %}
+  add_ab(output, weights, own);
+{% endif %}
 }

@@ -1,11 +1,8 @@
 // {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
-{% from "ptx/wgmma_products.cuh" import from_registers, from_shared %}
-{% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async", "ptx/mbarrier", "ptx/tma", "ptx/warpgroup", "ptx/wgmma"] %}
+{% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async", "ptx/mbarrier", "ptx/tma", "ptx/warpgroup"] %}
 {% include part ~ ".cuh" %}
 
 {% endfor %}
-{{ from_shared(tiling.warp_tokens, shape.cache.operand | cuda) }}
-{{ from_registers(tiling.warp_columns, shape.cache.operand | cuda) }}
 constexpr int SHARED_ALIGNMENT = 1024;  // the period of the swizzle
 INLINE void publish_operands() { fence_async_proxy(); }
 

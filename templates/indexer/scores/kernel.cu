@@ -11,7 +11,10 @@
 
 {% include "ptx/cp_async.cuh" %}
 
-{% include "ptx/ldmatrix.cuh" %}
+{% for part in ["shared", "registers", "moves"] %}
+{% include "tile/%s.cuh" % part %}
+
+{% endfor %}
 {% include "indexer/scores/shape.cuh" %}
 
 {{ params }}
@@ -43,7 +46,7 @@ INLINE float score(const Keys& keys, int query) {
 #pragma unroll 1
   for (int first = 0; first < PADDED_HEADS; first += STRIP) {
     Products products;
-    multiply(products, keys, shared_address(shared().queries[query]) + first * PANEL_WIDTH);
+    multiply(products, keys, {shared_address(shared().queries[query]) + first * QueryTile::PANEL_ROW_BYTES});
 #pragma unroll
     for (int n = 0; n < STRIP / 8; n += 2) {
       const float4 four = reinterpret_cast<const float4*>(shared().weights[query] + first + 8 * n)[threadIdx.x % 4];
@@ -55,7 +58,7 @@ INLINE float score(const Keys& keys, int query) {
         // A 16-bit key may be infinite, which the zeros that pad the heads would turn into NaN.
         if (first + 8 * (n + head / 2) + threadIdx.x % 4 * 2 + head % 2 >= HEADS) continue;
 {% endif %}
-        sums[key] += weights[head] * max_or_nan(products[key / 2][n + head / 2][key % 2 * 2 + head % 2], 0.f);
+        sums[key] += weights[head] * max_or_nan(products.x[key / 2][n + head / 2][key % 2 * 2 + head % 2], 0.f);
       }
     }
   }

@@ -27,7 +27,7 @@ struct Loader {
   INLINE void copy(const Params& p, int first) {
     if (!has_work(first)) return;
     const i64 key_stride = {{ "SIZE" if spec.is_packed else "p.cache_strides[1]" }};
-    const u32 row = lane() / 8, part = lane() % 8, to = shared_address(shared().keys[warp()]) + chunk_at<WARP_KEYS>(row, part);
+    const u32 row = lane() / 8, part = lane() % 8, to = shared_address(shared().keys[warp()]) + KeyTile::chunk(row, part);
     const u8* from;
     u32 size;
 #pragma unroll
@@ -45,7 +45,7 @@ struct Loader {
 #pragma unroll
         for (int byte = 0; byte < 16; byte += COPY_BYTES)
           if (chunk + 8 <= KEY_CHUNKS || chunk + part < KEY_CHUNKS)
-            copy_async<COPY_BYTES>(moved<WARP_KEYS>(to, pass, chunk) + byte, from + 16 * chunk + byte, size);
+            copy_async<COPY_BYTES>(KeyTile::moved_by_any_rows(to, pass, chunk) + byte, from + 16 * chunk + byte, size);
     }
     commit_copies();
 {% if spec.is_packed %}
@@ -56,10 +56,8 @@ struct Loader {
   }
 };
 
-// As the left operands of two products of 16 rows.
-struct Keys {
-  u32 x[2][STEPS][4];
-};
+using Keys = LeftOperand<Operand, WARP_KEYS / 16, SIZE>;
+using Products = Accumulator<WARP_KEYS / 16, STRIP>;
 
 // A stored key divided by its operand.
 constexpr float WIDENING_LOSS = {{ 256 if tiling.widens_keys and not arch.has_fp8_cvt else 1 }};
@@ -81,23 +79,22 @@ INLINE constexpr int element_of(int column) { return column; }
 
 // Waits for the warp's copy, and leaves its stage free for the next.
 INLINE Keys take_keys() {
-  const u32 own = lane(), from = shared_address(shared().keys[warp()]) + chunk_at<WARP_KEYS>({{ "own, 0" if tiling.widens_keys else "own % 16, own / 16" }});
-  Keys keys;
+  const u32 stage = shared_address(shared().keys[warp()]);
   await_copies<0>();
   sync_warp();
-#pragma unroll
-  for (int step = 0; step < STEPS; ++step) {
 {% if tiling.widens_keys %}
+  const u32 from = stage + KeyTile::chunk(lane(), 0);
+  Keys keys;
+#pragma unroll
+  for (int step = 0; step < Keys::STEPS; ++step) {
     u32 bytes[4];
-    load_matrices(bytes, moved<WARP_KEYS>(from, 0, step));
+    load_matrices(bytes, KeyTile::moved(from, 0, step));
 #pragma unroll
-    for (int i = 0; i < 8; ++i) keys.x[i / 4][step][i % 4] = widen(bytes[i / 4 * 2 + i % 2], i % 4 / 2);
-{% else %}
-#pragma unroll
-    for (int m = 0; m < 2; ++m)
-      load_matrices(keys.x[m][step], moved<WARP_KEYS>(from, 16 * m, 2 * step));
-{% endif %}
+    for (int i = 0; i < 8; ++i) keys.x[step][i / 4][i % 4] = widen(bytes[i / 4 * 2 + i % 2], i % 4 / 2);
   }
+{% else %}
+  const Keys keys = load_left<WARP_KEYS / 16, SIZE>(TileView<Operand, KeyTile>{stage});
+{% endif %}
   sync_warp();
   return keys;
 }

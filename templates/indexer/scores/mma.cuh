@@ -1,22 +1,11 @@
 {# The products of a warp's keys with a strip of heads, on mma.sync. #}
-{% from "ptx/mma.cuh" import product %}
-{{ product(tiling.operand | cuda) }}
-using Products = float[2][STRIP / 8][4];
+{% include "tile/mma.cuh" %}
 
 INLINE void publish_queries() {}
 
-INLINE void multiply(Products& products, const Keys& keys, u32 heads) {
-#pragma unroll
-  for (int i = 0; i < STRIP; ++i) products[i / (STRIP / 2)][i % (STRIP / 2) / 4][i % 4] = 0;
-  const u32 own = threadIdx.x % 32, from = heads + chunk_at<PADDED_HEADS>(own / 16 * 8 + own % 8, own / 8 % 2);
-#pragma unroll
-  for (int step = 0; step < STEPS; ++step) {
-#pragma unroll
-    for (int n = 0; n < STRIP / 8; n += 2) {
-      u32 q[4];
-      load_matrices(q, moved<PADDED_HEADS>(from, 8 * n, 2 * step));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) mma(products[i % 2][n + i / 2], keys.x[i % 2][step], q[i / 2 * 2], q[i / 2 * 2 + 1]);
-    }
-  }
+INLINE void multiply(Products& products, const Keys& keys, const TileView<Operand, QueryTile>& heads) {
+  products = {};
+  // This is row_major(heads), but for each strip it needs no new read of the lane and no addition to the tile's address.
+  const u32 own = threadIdx.x % 32, first = heads.address + QueryTile::chunk(own / 16 * 8 + own % 8, own / 8 % 2);
+  add_abt(products, keys, PatchLoader<Operand, QueryTile>{0, first}, 0);
 }

@@ -44,7 +44,7 @@ struct Part {
 #pragma unroll
     for (int i = 0; i < sizeof(Operand); ++i) {
       const u32* words = chunks[i].words;
-      u8* to = shared().queries[query] + chunk_at<PADDED_HEADS>(head, part * sizeof(Operand) + i);
+      u8* to = shared().queries[query] + QueryTile::chunk(head, part * sizeof(Operand) + i);
       *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
     }
     // The four that a lane needs of each 16 lie side by side.
