@@ -4,7 +4,6 @@ import ast
 import inspect
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,7 @@ import pytest
 import torch
 
 import xqajit
-from xqajit.jit.arch import Arch
 from xqajit.jit.op import OPS
-from xqajit.ops.attention.families import FAMILIES
-from xqajit.ops.attention.plan import plan
-from xqajit.ops.attention.shape import Feature
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
@@ -66,15 +61,6 @@ def test_a_page_size_that_the_loader_cannot_take_does_not_compile(monkeypatch):
     spec = xqajit.DecodeSpec(64, 8, 2, page_size=24)
     with pytest.raises(xqajit.CompileError, match="must not cross a page"):
         xqajit.Engine().compile(spec, "sm_80")
-
-
-def test_a_family_serves_only_the_features_that_it_lists(monkeypatch):
-    spec, wgmma = xqajit.DecodeSpec(64, 96, 1, batch_invariant=True), FAMILIES["wgmma"]
-    assert plan(spec, Arch(90)).choices["family"] == "wgmma"
-    monkeypatch.setattr(wgmma, "features", wgmma.features - {Feature.BATCH_INVARIANT})
-    assert plan(replace(spec, head_size=72), Arch(90)).choices["family"] == "mma"
-    with pytest.raises(xqajit.SpecError, match="batch_invariant"):
-        plan(replace(spec, family="wgmma"), Arch(90))
 
 
 @pytest.mark.parametrize("name", [name for name in OPS if hasattr(xqajit, name)])

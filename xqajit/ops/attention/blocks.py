@@ -1,4 +1,4 @@
-"""The attention kernel's argument struct: a block for each feature, and which of them a kernel has.
+"""The attention kernel's argument struct: a block for each feature, which also says when a kernel has it.
 
 Strides step over requests, queries and heads, in elements; a cache's over pages, tokens and heads, in bytes.
 """
@@ -6,8 +6,10 @@ Strides step over requests, queries and heads, in elements; a cache's over pages
 import numpy as np
 
 from xqajit import dtypes
-from xqajit.ops.attention.shape import BEAMS, DENSE, PAGED
+from xqajit.ops.attention.features import blocks_of, feature, in_every_family
+from xqajit.ops.attention.shape import BEAMS, DENSE, PAGED, SLOTS
 from xqajit.ops.attention.tiling import Tiling
+from xqajit.ops.cache_formats import RECORDS
 from xqajit.ops.checks import Scale
 from xqajit.ops.indices import Indices
 from xqajit.ops.kv_cache import BlockScales
@@ -17,6 +19,7 @@ from xqajit.runtime.params import Block, Params, Strides, member
 from xqajit.runtime.view import View, array
 
 
+@in_every_family(lambda _: True)
 class Core(Block):
     q: View = member("const Query*")
     q_strides: Strides = member("i64", 3)
@@ -40,27 +43,32 @@ class Core(Block):
     chunk: int = member("u32")
 
 
+@in_every_family(lambda tiling: not tiling.shape.values_in_keys)
 class Values(Block):
     v: View = member("CacheByte*")
     v_strides: Strides = member("i64", 3)
 
 
+@in_every_family(lambda tiling: tiling.shape.page_size is not None and not tiling.shape.tokens.scattered)
 class Paging(Block):
     page_table: View = member("const int*")
     table_stride: int = member("i64")
 
 
+@feature("kv_offsets", lambda shape: shape.packed_keys)
 class Packing(Block):
     kv_offsets: View = member("const int*")
     ordered_starts: int = member("int")  # those that must not decrease: all in a call that appends, and else none
 
 
+@feature("lists of slots", lambda shape: shape.tokens == SLOTS)
 class SlotLists(Block):
     slots: View = member("const int*")
     slot_strides: Strides = member("i64", 2)  # over tokens and KV heads
     slot_counts: View | None = member("const int*")
 
 
+@in_every_family(lambda tiling: tiling.shape.tokens in (PAGED, BEAMS))
 class Lengths(Block):
     seq_lens: View | None = member("const int*")
     whole_length: int = member("int")  # without seq_lens
@@ -71,39 +79,47 @@ class Lengths(Block):
     served_to: int = member("int")
 
 
+@in_every_family(lambda tiling: tiling.tiled)
 class RowTiles(Block):
     row_tiles: int = member("int")
     most_siblings: int = member("int")
     must_deal: bool = member("int")
 
 
+@in_every_family(lambda tiling: not tiling.tiled)
 class Shares(Block):
     sm_shares: int = member("u32")
     dealt_shares: int = member("u32")
 
 
+@in_every_family(lambda tiling: tiling.merges_apart)
 class SecondLaunch(Block):
     merging: bool = member("int")
 
 
+@feature("dense arrays", lambda shape: shape.tokens == DENSE)
 class Alignment(Block):
     top_left: bool = member("int")
 
 
+@feature("MLA", lambda shape: shape.values_in_keys)
 class QueryTail(Block):
     q_tail: View | None = member("const Query*")
     q_tail_strides: Strides = member("i64", 3)
     q_head_end: int = member("int")
 
 
+@feature("batch_invariant", lambda shape: shape.batch_invariant)
 class Invariance(Block):
     may_split: bool = member("int")
 
 
+@feature("softcap", lambda shape: shape.softcap)
 class Cap(Block):
     softcap: float = member("float")  # in the logits' unit; 0 for none
 
 
+@feature("sinks", lambda shape: shape.sinks)
 class Sinks(Block):
     sinks: View | None = member("const void*")
     sinks_type: int = member("int")
@@ -115,37 +131,44 @@ class Sinks(Block):
         return cls(sinks=view, sinks_type=types.index(view.dtype) if view else 0)
 
 
+@feature("lookahead", lambda shape: shape.lookahead)
 class Lookahead(Block):
     lookahead: int = member("int")
 
 
+@feature("alibi_slopes", lambda shape: shape.alibi)
 class Alibi(Block):
     alibi_slopes: View | None = member("const float*")
     alibi_stride: int = member("i64")  # over sequences
 
 
+@in_every_family(lambda tiling: tiling.shape.takes_beams)
 class Beams(Block):
     beam_indices: View | None = member("const int*")
     beam_strides: Strides = member("i64", 3)
     prompt_lens: View | None = member("const int*")
 
 
+@feature("mask", lambda shape: shape.mask_dtype is not None)
 class Mask(Block):
     mask: View = member("const MaskEntry*")
     mask_strides: Strides = member("i64", 3)
     mask_length: int = member("int")
 
 
+@feature("draft_mask", lambda shape: shape.draft_mask)
 class Drafts(Block):
     draft_mask: View = member("const u32*")
     draft_strides: Strides = member("i64", 3)
     drafts_by_index: bool = member("int")
 
 
+@feature("skip_softmax", lambda shape: shape.skip_softmax)
 class Skipping(Block):
     skip_factor: float = member("float")
 
 
+@feature("fused_append", lambda shape: shape.append)
 class NewTokens(Block):
     k_new: View | None = member("const Query*")
     k_new_strides: Strides = member("i64", 3)
@@ -153,10 +176,12 @@ class NewTokens(Block):
     v_new_strides: Strides = member("i64", 3)
 
 
+@in_every_family(lambda tiling: tiling.shape.stores_first)
 class StoringLaunch(Block):
     tokens_to_store: int = member("u32")  # 0 in a launch that attends
 
 
+@feature("rope", lambda shape: shape.rope_style != "none")
 class Rotation(Block):
     positions: Indices = member(Indices)
     position_strides: Strides = member("i64", 3)
@@ -165,10 +190,12 @@ class Rotation(Block):
     rope_factor: float = member("float")
 
 
+@feature("8-bit queries", lambda shape: shape.q_dtype in dtypes.QUANTIZED)
 class QueryScale(Block):
     q_scale: Scale = member(Scale)
 
 
+@in_every_family(lambda tiling: tiling.shape.cache.scaled)
 class CacheScales(Block):
     k_scale: Scale = member(Scale)
     v_scale: Scale = member(Scale)
@@ -176,42 +203,41 @@ class CacheScales(Block):
     v_scale_step: int = member("i64")
 
 
+@feature("an fp8 output", lambda shape: shape.fp8_output)
 class OutScale(Block):
     out_scale: Scale = member(Scale)
 
 
+@feature("sequences in a cache", lambda shape: shape.tokens == PAGED)
+class PagedSequences(Block):
+    """Each sequence reads its own tokens from a KV cache."""
+
+
+@feature("beams", lambda shape: shape.tokens == BEAMS)
+class BeamSearch(Block):
+    """A request has several beams. A kernel for one beam takes the arguments in `Beams` too."""
+
+
+@feature("8-bit caches", lambda shape: shape.cache.needs_widening)
+class Widening(Block):
+    """The cache is converted to 16 bits before the tensor cores read it."""
+
+
+@feature("fp8_ds_mla", lambda shape: shape.cache.dtype == RECORDS)
+class Records(Block):
+    """The cache holds DeepSeek's fp8 records, which carry their own scales."""
+
+
+@feature("variant", lambda shape: shape.variant is not None)
+class Variants(Block):
+    """The kernel runs a user's score or mask function."""
+
+
+# These blocks are defined beside the code that other ops share.
+feature("rope with three axes", lambda shape: shape.mrope)(Axes)
+feature("nvfp4", lambda shape: shape.cache.block_size is not None)(BlockScales)
+in_every_family(lambda tiling: bool(tiling.shape.variant and tiling.shape.variant.types))(VariantArguments)
+
+
 def params_of(tiling: Tiling) -> Params:
-    shape = tiling.shape
-    present: dict[type[Block], bool] = {
-        Core: True,
-        Values: not shape.values_in_keys,
-        Paging: shape.page_size is not None and not shape.tokens.scattered,
-        SlotLists: shape.tokens.scattered,
-        Packing: shape.packed_keys,
-        Lengths: shape.tokens in (PAGED, BEAMS),
-        RowTiles: tiling.tiled,
-        Shares: not tiling.tiled,
-        SecondLaunch: tiling.merges_apart,
-        StoringLaunch: shape.stores_first,
-        Alignment: shape.tokens == DENSE,
-        QueryTail: shape.values_in_keys,
-        Cap: shape.softcap,
-        Invariance: shape.batch_invariant,
-        Sinks: shape.sinks,
-        Lookahead: shape.lookahead,
-        Alibi: shape.alibi,
-        Beams: shape.takes_beams,
-        Mask: shape.mask_dtype is not None,
-        Drafts: shape.draft_mask,
-        VariantArguments: bool(shape.variant and shape.variant.types),
-        Skipping: shape.skip_softmax,
-        NewTokens: shape.append,
-        Rotation: shape.rope_style != "none",
-        Axes: shape.mrope,
-        QueryScale: shape.q_dtype in dtypes.QUANTIZED,
-        CacheScales: shape.cache.scaled,
-        BlockScales: shape.cache.block_size is not None,
-        OutScale: shape.fp8_output,
-    }
-    sizes = {"pairs": shape.key_size // 2, **block_sizes(shape.variant)}
-    return Params(*(block for block, is_on in present.items() if is_on), **sizes)
+    return Params(*blocks_of(tiling), pairs=tiling.shape.key_size // 2, **block_sizes(tiling.shape.variant))

@@ -1,10 +1,9 @@
 """What the planner and the attention templates are told about a spec."""
 
 from dataclasses import dataclass
-from enum import Enum
 
 from xqajit import dtypes
-from xqajit.ops.cache_formats import RECORDS, CacheFormat
+from xqajit.ops.cache_formats import CacheFormat
 from xqajit.ops.variant.lowering import lower
 from xqajit.ops.variant.variant import TypedVariant
 
@@ -12,48 +11,21 @@ ROW_TILES = (8, 16, 32, 64, 128)
 MOST_DRAFT_TOKENS = 256
 
 
-class Feature(Enum):
-    """What a family may or may not be able to do. The values name them in messages."""
-
-    PAGED = "sequences in a cache"
-    BEAMS = "beams"
-    PACKED_KEYS = "kv_offsets"
-    LOOKAHEAD = "lookahead"
-    DENSE = "dense arrays"
-    SLOTS = "lists of slots"
-    WIDENING = "8-bit caches"
-    RECORDS = "fp8_ds_mla"
-    BLOCK_SCALES = "nvfp4"
-    VALUES_IN_KEYS = "MLA"
-    SINKS = "sinks"
-    SOFTCAP = "softcap"
-    ALIBI = "alibi_slopes"
-    ROPE = "rope"
-    APPEND = "fused_append"
-    DRAFT_MASK = "draft_mask"
-    MASK = "mask"
-    VARIANT = "variant"
-    SKIP_SOFTMAX = "skip_softmax"
-    BATCH_INVARIANT = "batch_invariant"
-    FP8_OUTPUT = "an fp8 output"
-
-
 @dataclass(frozen=True)
 class TokenSource:
     """Where a tile's tokens come from."""
 
     name: str  # of its file in templates/attention/tokens
-    feature: Feature
     ragged: bool  # it takes q_offsets
     in_order: bool  # an item's tiles follow each other in one sequence
     places_queries: bool = True  # a variant gets their positions among the keys, and otherwise their indices
     scattered: bool = False  # each token is looked up by itself, and may be missing
 
 
-PAGED = TokenSource("paged", Feature.PAGED, ragged=True, in_order=True)
-BEAMS = TokenSource("beams", Feature.BEAMS, ragged=False, in_order=False)
-DENSE = TokenSource("dense", Feature.DENSE, ragged=False, in_order=True, places_queries=False)
-SLOTS = TokenSource("slots", Feature.SLOTS, ragged=False, in_order=True, scattered=True)
+PAGED = TokenSource("paged", ragged=True, in_order=True)
+BEAMS = TokenSource("beams", ragged=False, in_order=False)
+DENSE = TokenSource("dense", ragged=False, in_order=True, places_queries=False)
+SLOTS = TokenSource("slots", ragged=False, in_order=True, scattered=True)
 
 
 @dataclass(frozen=True)
@@ -97,30 +69,6 @@ class AttentionShape:
     variant: TypedVariant | None = None
     skip_softmax: bool = False
     batch_invariant: bool = False
-
-    @property
-    def features(self) -> frozenset[Feature]:
-        present = {
-            self.tokens.feature: True,
-            Feature.WIDENING: self.cache.needs_widening,
-            Feature.RECORDS: self.cache.dtype == RECORDS,
-            Feature.BLOCK_SCALES: self.cache.block_size is not None,
-            Feature.VALUES_IN_KEYS: self.values_in_keys,
-            Feature.PACKED_KEYS: self.packed_keys,
-            Feature.LOOKAHEAD: self.lookahead,
-            Feature.SINKS: self.sinks,
-            Feature.SOFTCAP: self.softcap,
-            Feature.ALIBI: self.alibi,
-            Feature.ROPE: self.rope_style != "none",
-            Feature.APPEND: self.append,
-            Feature.DRAFT_MASK: self.draft_mask,
-            Feature.MASK: self.mask_dtype is not None,
-            Feature.VARIANT: self.variant is not None,
-            Feature.SKIP_SOFTMAX: self.skip_softmax,
-            Feature.BATCH_INVARIANT: self.batch_invariant,
-            Feature.FP8_OUTPUT: self.fp8_output,
-        }
-        return frozenset(feature for feature, is_on in present.items() if is_on)
 
     @property
     def fp8_output(self) -> bool:

@@ -5,20 +5,21 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from xqajit.jit.arch import Arch
-from xqajit.ops.attention.shape import AttentionShape, Feature
+from xqajit.ops.attention.features import FEATURE_NAMES, Feature, features_of
+from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import Tiling
 
 
 class Family(ABC):
     name: ClassVar[str]  # also its folder in templates/attention
     chips: ClassVar[str]  # for messages
-    features: ClassVar[frozenset[Feature]]  # any other is refused, so a new one must be added here
+    features: ClassVar[frozenset[Feature]]  # the blocks of those that it serves; it refuses any other
     extra_stages: ClassVar[int] = 0  # beyond those that keep the loads in flight
 
     def obstacle(self, shape: AttentionShape, arch: Arch) -> str | None:
         if not self.runs_on(arch):
             return f"{self.name} exists on {self.chips} alone, not on {arch}"
-        lacking = sorted(feature.value for feature in shape.features - self.features)
+        lacking = sorted(FEATURE_NAMES[feature] for feature in features_of(shape) - self.features)
         return f"{self.name} does not serve {' or '.join(lacking)}" if lacking else None
 
     @abstractmethod

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xqajit.jit.arch import KIB, Arch
+from xqajit.ops.attention import blocks
 from xqajit.ops.attention.families.base import Family
-from xqajit.ops.attention.shape import AttentionShape, Feature
+from xqajit.ops.attention.features import features_of
+from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, REGISTERS_PER_SM, Tiling
 
 _STAGE_BYTES = 36 * KIB  # small enough for two blocks on an SM, so that one's epilogue hides behind the other's loads
 _OTHER_REGISTERS = 95  # of a thread, beside its accumulators
-_HUNGRY_FEATURES = frozenset(
-    [Feature.DRAFT_MASK, Feature.APPEND, Feature.SKIP_SOFTMAX, Feature.BATCH_INVARIANT, Feature.BEAMS]
-)
+_HUNGRY_FEATURES = frozenset([blocks.Drafts, blocks.NewTokens, blocks.Skipping, blocks.Invariance, blocks.BeamSearch])
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class MmaTiling(Tiling):
         shape = self.shape
         if shape.cache.block_size:
             return self.row_warps <= 2 or shape.skip_softmax  # whose values come too late for another pass
-        return shape.cache.needs_widening and Feature.RECORDS not in shape.features
+        return shape.cache.needs_widening and blocks.Records not in features_of(shape)
 
     @property
     def tile_cycles(self) -> float:
@@ -59,7 +59,7 @@ class MmaTiling(Tiling):
     @property
     def preloads_queries(self) -> bool:
         """Where that takes no more than 16 registers of a thread that has them to spare."""
-        is_plain = self.holds_queries and not self.shape.features & {*_HUNGRY_FEATURES, Feature.ROPE}
+        is_plain = self.holds_queries and not features_of(self.shape) & {*_HUNGRY_FEATURES, blocks.Rotation}
         return is_plain and self.key_padded <= 128 and self.rows * self.key_padded <= 32 * self.threads
 
     @property
@@ -89,11 +89,11 @@ class Mma(Family):
     name, chips = MmaTiling.family, "sm_80 and later"
     features = frozenset(
         [
-            *(Feature.PAGED, Feature.BEAMS, Feature.DENSE, Feature.WIDENING, Feature.VALUES_IN_KEYS),
-            *(Feature.SINKS, Feature.SOFTCAP, Feature.ALIBI, Feature.ROPE, Feature.APPEND, Feature.DRAFT_MASK),
-            *(Feature.MASK, Feature.SKIP_SOFTMAX, Feature.BATCH_INVARIANT, Feature.FP8_OUTPUT),
-            *(Feature.PACKED_KEYS, Feature.LOOKAHEAD, Feature.VARIANT),
-            *(Feature.SLOTS, Feature.RECORDS, Feature.BLOCK_SCALES),
+            *(blocks.PagedSequences, blocks.BeamSearch, blocks.Alignment, blocks.Widening, blocks.QueryTail),
+            *(blocks.Sinks, blocks.Cap, blocks.Alibi, blocks.Rotation, blocks.NewTokens, blocks.Drafts),
+            *(blocks.Mask, blocks.Skipping, blocks.Invariance, blocks.OutScale),
+            *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
+            *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
         ]
     )
 
@@ -116,7 +116,7 @@ class Mma(Family):
 def _preference(tiling: MmaTiling) -> tuple[int, bool, bool]:
     """Small stages first. Warps that must divide a wide head anyway divide it enough to hold their part of q."""
     rereads_queries = tiling.shape.value_size > 256 and not tiling.holds_queries
-    may_spill = len(tiling.shape.features & _HUNGRY_FEATURES) > 2 and tiling.warp_tokens > 32
+    may_spill = len(features_of(tiling.shape) & _HUNGRY_FEATURES) > 2 and tiling.warp_tokens > 32
     return max(tiling.key_tile_bytes + tiling.value_tile_bytes, _STAGE_BYTES), rereads_queries, may_spill
 
 
@@ -143,6 +143,11 @@ def _most_accumulators(shape: AttentionShape) -> int:
 
 def _warp_rows(shape: AttentionShape) -> tuple[int, ...]:
     """A warp of 32 rows reads and widens a tile half as often, but has no registers to spare for features."""
-    if shape.features & _HUNGRY_FEATURES or shape.reads_for_each_key or shape.has_small_pages or shape.key_size > 128:
+    if (
+        features_of(shape) & _HUNGRY_FEATURES
+        or shape.reads_for_each_key
+        or shape.has_small_pages
+        or shape.key_size > 128
+    ):
         return (16,)
     return (32, 16) if shape.cache.needs_widening else (16, 32)

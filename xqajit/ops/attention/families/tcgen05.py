@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xqajit.jit.arch import Arch
+from xqajit.ops.attention import blocks
 from xqajit.ops.attention.families.pipeline import WARPGROUP, PipelineFamily, PipelineTiling
-from xqajit.ops.attention.shape import AttentionShape, Feature
+from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
 
 _TENSOR_LANES, _TENSOR_COLUMNS = 128, 512
@@ -123,11 +124,11 @@ class Tcgen05(PipelineFamily):
     # Beams and skip-softmax are missing for the same reasons as in wgmma.
     features = frozenset(
         [
-            *(Feature.PAGED, Feature.DENSE, Feature.WIDENING, Feature.VALUES_IN_KEYS),
-            *(Feature.SINKS, Feature.SOFTCAP, Feature.ALIBI, Feature.ROPE, Feature.APPEND, Feature.DRAFT_MASK),
-            *(Feature.MASK, Feature.BATCH_INVARIANT, Feature.FP8_OUTPUT),
-            *(Feature.PACKED_KEYS, Feature.LOOKAHEAD, Feature.VARIANT),
-            *(Feature.SLOTS, Feature.RECORDS, Feature.BLOCK_SCALES),
+            *(blocks.PagedSequences, blocks.Alignment, blocks.Widening, blocks.QueryTail),
+            *(blocks.Sinks, blocks.Cap, blocks.Alibi, blocks.Rotation, blocks.NewTokens, blocks.Drafts),
+            *(blocks.Mask, blocks.Invariance, blocks.OutScale),
+            *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
+            *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
         ]
     )
     extra_stages = 2  # a stage is held from a tile's first product to its last
