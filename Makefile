@@ -21,7 +21,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n au
 BENCHMARK := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks
 
 .DELETE_ON_ERROR:
-.PHONY: demo test test-slow test-cuda12 test-vllm test-pinned lint gpu-check wheels bench
+.PHONY: demo docs test test-slow test-cuda12 test-vllm test-pinned lint gpu-check wheels bench
 
 demo: $(VENV)/demo$(CUDA).ready
 	$(BIN)/python examples/demo.py
@@ -57,6 +57,10 @@ lint: $(VENV)/test$(CUDA).ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Rewrites docs/api.md from the docstrings.
+docs: $(VENV)/demo$(CUDA).ready
+	$(BIN)/python docs/make_api.py
 
 gpu-check: $(VENV)/test$(CUDA).ready $(if $(CUDA),$(VENV)/bench$(CUDA).ready)
 	$(BENCHMARK).gpu_check $(ARGS)

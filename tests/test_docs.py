@@ -7,6 +7,7 @@ import jinja2
 import pytest
 
 import xqajit
+from docs import make_api
 from xqajit.jit.op import OPS
 from xqajit.jit.render import environment
 
@@ -52,6 +53,10 @@ def test_the_page_on_adding_an_op_adds_one(monkeypatch, emulated):
     (case,) = OPS["double"].cases(spec)
     assert isinstance(spec, xqajit.Spec)
     assert case.error(emulated().kernel(spec)(**case.arguments), case.arguments) == 0
+
+
+def test_the_api_page_says_what_the_docstrings_say():
+    assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "docs/api.md is stale; run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -54,7 +54,7 @@ def itemsize(name: str) -> int:
 
 
 def name_of(dtype: object) -> str:
-    """Our name for a NumPy or torch type or a spelling. One that we lack keeps a name of its own."""
+    """Returns our name for a NumPy or torch type or a spelling. One that we lack keeps a name of its own."""
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         dtype = np.dtype(dtype)
     if isinstance(dtype, np.dtype):

@@ -10,7 +10,10 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write, with the same suffix. It takes the place of `path` in one step, unless the body raises."""
+    """Yields a path to write, with the same suffix.
+
+    It takes the place of `path` in one step, unless the body raises.
+    """
     if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which holds nothing and must stay what it is
         yield path
         return
@@ -26,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def require_private(folder: Path) -> None:
-    """Whoever can write to a folder of code chooses what we run."""
+    """Refuses a folder that other users can write to. Whoever can write to a folder of code chooses what we run."""
     status = folder.stat()
     if status.st_uid not in (os.geteuid(), 0):
         raise PermissionError("it belongs to another user")

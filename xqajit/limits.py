@@ -12,7 +12,10 @@ SMALLEST, LARGEST = 1e-40, 1e40  # just beyond float32, so that a few of them mu
 
 
 def require_bounded(document: Any, *, any_floats: bool = False) -> None:
-    """Also ends on a dict that holds itself. With `any_floats`, the caller bounds each float that it uses."""
+    """Refuses parsed data that is too large or too deep, or that holds itself.
+
+    With `any_floats`, the caller bounds each float that it uses.
+    """
     for count, (path, value) in enumerate(_walk(document, ())):
         if count > MOST_VALUES:
             raise SpecError(f"it has more than {MOST_VALUES:,} values")

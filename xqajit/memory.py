@@ -31,7 +31,7 @@ class TensorMap:
 
     @property
     def span(self) -> int:
-        """The bytes from its first element to the end of its last."""
+        """Returns the bytes from its first element to the end of its last."""
         steps = zip(self.dims, (self.itemsize, *self.strides), strict=True)
         return self.itemsize + sum((size - 1) * stride for size, stride in steps)
 

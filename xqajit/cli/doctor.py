@@ -59,7 +59,7 @@ def _run(check: Callable[[], Finding]) -> Finding:
 
 
 def _extra() -> str:
-    """The one that suits the driver."""
+    """Returns the pip extra that suits the driver."""
     return "cu12" if 0 < devices.probe().cuda_version < 13000 else "cu13"
 
 

@@ -69,7 +69,10 @@ def selection(command: Callable[..., Any]) -> Callable[..., Any]:
 def select(
     choices: dict[str, Any], arch_without_gpu: str | None, companions: bool = True, request: Request | None = None
 ) -> list[tuple[Spec, Arch]]:
-    """With the plans of XQAJIT_TUNED, as an engine here builds them. A companion that differs is a kernel more."""
+    """Returns the selected kernels with the plans of XQAJIT_TUNED applied.
+
+    A companion that differs counts as one more kernel.
+    """
     plans, kernels = TunedPlans(), []
     for spec, arch in as_given(choices, arch_without_gpu, request):
         kernels.append((own := plans.apply(spec, arch), arch))
@@ -85,7 +88,10 @@ def select(
 def as_given(
     choices: dict[str, Any], arch_without_gpu: str | None, request: Request | None = None
 ) -> list[tuple[Spec, Arch]]:
-    """`request` is that of `choices`, from a caller that needs it too."""
+    """Returns the selected kernels without tuned plans.
+
+    A caller that already has the `request` of `choices` may pass it.
+    """
     request = request or request_of(choices)
     archs = _archs(_words("--arch", choices["arch"]), arch_without_gpu)
     return [(spec, arch) for spec in request.specs(len(archs)) for arch in archs]
@@ -109,7 +115,7 @@ def request_of(choices: dict[str, Any]) -> Request:
 
 
 def output_file(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    """Checked before the work, so that none is lost to a mistyped folder."""
+    """Checks an output path before the work starts, so that no work is lost to a mistyped folder."""
     path = path and Path(os.path.expanduser(path))
     if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise click.BadParameter(f"{path.parent} is not a folder that can be written")
@@ -134,7 +140,7 @@ def _words(flag: str, texts: Iterable[str]) -> list[str]:
 
 
 def _value(word: str) -> int | bool | str:
-    """The spec checks it."""
+    """Parses a flag's value, and leaves checking it to the spec."""
     if re.fullmatch(r"-?[0-9]{1,18}", word):
         return int(word)
     return {"true": True, "false": False, "none": "none"}.get(word.lower(), word)  # type: ignore[return-value]

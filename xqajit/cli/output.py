@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 
 
 def with_progress(items: Iterable[Item], total: int, doing: str, unit: str = "kernel") -> list[Item]:
-    """The bar shows only on a terminal."""
+    """Wraps the items in a progress bar, which shows only on a terminal."""
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # no thread of its own, since the sweep forks

@@ -82,7 +82,7 @@ def _gpu(archs: set[Arch]) -> tuple[Arch, int]:
 
 
 def _one_for_each_kernel(specs: list[Spec], arch: Arch) -> list[Spec]:
-    """With the narrower row tiles that their ragged calls launch."""
+    """Returns one spec for each kernel to tune, including the narrower row tiles that ragged calls launch."""
     kernels: dict[Hashable, Spec] = {}
     for spec in (*specs, *(each for given in specs for each in kernels_of(given, arch))):
         if fixed := spec.tuning().keys() - {"family"}:

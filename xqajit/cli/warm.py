@@ -73,7 +73,10 @@ def _start_export(location: str) -> Bundle:
 
 
 def _fail_those_not_kept(results: list[Built], store: Store) -> None:
-    """An engine does without its cache, but a warm-up that keeps nothing has failed."""
+    """Marks the kernels that the cache could not keep as failed.
+
+    An engine does without its cache, but a warm-up that keeps nothing has failed.
+    """
     for built in results:
         if built.key and not built.failure and not all(map(store.get, (built.key, *built.companion_keys))):
             reason = store.fault or "the cache is too small for this selection; raise XQAJIT_CACHE_MIB"

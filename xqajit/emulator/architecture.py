@@ -23,11 +23,14 @@ class Architecture(NamedTuple):
 
     @property
     def shared_limit(self) -> int:
-        """The most shared memory that a block can opt in to."""
+        """Returns the most shared memory that a block can opt in to."""
         return 1024 * _SHARED_KIB.get(self.number, _LEAST_SHARED_KIB)
 
     def runs(self, target: str) -> bool:
-        """Plain PTX runs on later chips too, `f` PTX on later ones of its family, and `a` PTX on its own."""
+        """Tells whether PTX for this target runs here.
+
+        Plain PTX runs on later chips too, `f` PTX on later ones of its family, and `a` PTX on its own.
+        """
         match = _NAME.fullmatch(target)
         if match is None or int(match[1]) > self.number:
             return False

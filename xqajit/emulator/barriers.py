@@ -71,7 +71,7 @@ class Barriers:
         self._try_to_open(number)
 
     def sync_warps(self, pc: int, lanes: Lanes, member_masks: np.ndarray) -> None:
-        """`bar.warp.sync`, whose members may arrive by different instructions."""
+        """Models `bar.warp.sync`, whose members may arrive by different instructions."""
         machine = self._machine
         if not np.count_nonzero((member_masks != lanes.ballots)[lanes.select]):
             for warp in lanes.by_warp:

@@ -93,13 +93,13 @@ class Ordering:
         return self.now - 1
 
     def knowing(self, agents: int | np.ndarray, time: int) -> Clock:
-        """A clock that knows nothing but these agents' accesses up to `time`."""
+        """Returns a clock that knows nothing but these agents' accesses up to `time`."""
         seen = self.blank.seen.copy()
         seen[agents] = time
         return self.blank._replace(seen=seen)
 
     def release(self, threads: np.ndarray) -> Clock:
-        """All that these threads have done or know of."""
+        """Returns a clock of all that these threads have done or know of."""
         clock = reduce(Clock.merge, [self._clocks[row] for row in set(self._row_of[threads].tolist())])
         seen, copies = clock.seen.copy(), threads + self.size
         seen[threads] = self.tick()
@@ -155,14 +155,14 @@ class Ordering:
         return late if np.count_nonzero(late) else None
 
     def distinct(self, threads: np.ndarray) -> list[int]:
-        """One of these threads for each clock that they have."""
+        """Returns one of these threads for each clock that they have."""
         return list(dict(zip(self._row_of[threads].tolist(), threads.tolist(), strict=True)).values())
 
     def clock_of(self, thread: int) -> Clock:
         return self._clocks[self._row_of[thread]]
 
     def groups(self, threads: np.ndarray) -> Iterator[tuple[np.ndarray, Clock]]:
-        """These threads, by the clock that they have."""
+        """Groups these threads by the clock that they have."""
         rows = self._row_of[threads]
         # Made whole before the first is handed out, because assigning a clock may renumber the rows.
         return iter([(threads[rows == row], self._clocks[row]) for row in set(rows.tolist())])

@@ -24,7 +24,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Emulator:
-    """A GPU of the given architecture and SM count. `seed` chooses the order in which blocks run."""
+    """Emulates a GPU of the given architecture and SM count. `seed` chooses the order in which blocks run."""
 
     def __init__(self, arch: str = "sm_90a", sm_count: int = 4, seed: int = 0) -> None:
         self._architecture = Architecture.parse(arch)

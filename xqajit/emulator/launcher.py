@@ -54,7 +54,7 @@ def run(
     seed: int,
     profile: Profile | None,
 ) -> None:
-    """Not reentrant: launches of one kernel share its registers."""
+    """Runs one launch. It is not reentrant, since launches of one kernel share its registers."""
     try:
         scheduler = _load(ptx, block_shape)
     except Fault as fault:

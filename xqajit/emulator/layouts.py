@@ -18,25 +18,27 @@ TENSOR_MEMORY_SHAPES = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "
 
 
 def a_fragment(registers: int, per_register: int) -> Coordinates:
-    """A warp's 16 rows of A, by row and k."""
+    """Returns a warp's 16 rows of A, by row and k."""
     register, lane, element = np.indices((registers, 32, per_register))
     return lane // 4 + register % 2 * 8, (register // 2 * 4 + lane % 4) * per_register + element
 
 
 def b_fragment(registers: int, per_register: int) -> Coordinates:
-    """B's 8 columns, by k and column."""
+    """Returns b's 8 columns, by k and column."""
     register, lane, element = np.indices((registers, 32, per_register))
     return (register * 4 + lane % 4) * per_register + element, lane // 4
 
 
 def accumulator_fragment(columns: int) -> Coordinates:
-    """A warp's 16 rows of 32-bit results."""
+    """Returns a warp's 16 rows of 32-bit results."""
     register, lane, _ = np.indices((columns // 2, 32, 1))
     return lane // 4 + register // 2 % 2 * 8, register // 4 * 8 + lane % 4 * 2 + register % 2
 
 
 def tensor_memory_places(shape: str, registers: int) -> np.ndarray:
-    """Indices, by [register, lane], into the words that a warp moves, which are listed lane of memory by lane."""
+    """Returns indices, by [register, lane], into the words that a warp moves, which are listed lane of
+    memory by lane.
+    """
     register, lane = np.indices((registers, 32))
     if shape in ("32x32b", "16x32bx2"):  # the latter's two regions are listed one after the other
         return lane * registers + register
@@ -55,7 +57,7 @@ def swizzle(addresses: np.ndarray, span: int) -> np.ndarray:
 
 @lru_cache(maxsize=1024)
 def descriptor_chunks(descriptor: int, rows: int, transposed: bool) -> np.ndarray:
-    """The shared addresses of the 16-byte chunks of a tensor-core operand with `rows` along M or N.
+    """Returns the shared addresses of the 16-byte chunks of a tensor-core operand with `rows` along M or N.
 
     A K-major tile is listed as [row, chunk along k]. A transposed one, which has 16-bit elements, is listed as
     [k, chunk along the rows].

@@ -101,7 +101,7 @@ class Machine:
 
     @cached_property
     def tensor_memory(self) -> TensorMemory:
-        """Made when a block first uses it."""
+        """Returns the block's tensor memory, which is made when the block first uses it."""
         return TensorMemory(self.ordering, self.needs_tcgen05_fences)
 
     def end_block(self) -> None:
@@ -117,7 +117,7 @@ class Machine:
             vars(self).pop(name, None)
 
     def with_all_members(self, lanes: Lanes, member_masks: np.ndarray) -> int:
-        """Those of `lanes` whose member mask names no live thread outside `lanes`."""
+        """Returns those of `lanes` whose member mask names no live thread outside `lanes`."""
         absent = member_masks & self.lane_sets[self.threads.live].ballots & ~lanes.ballots
         return bits_of(absent == 0) & lanes.bits
 

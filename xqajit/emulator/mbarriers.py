@@ -76,7 +76,10 @@ class MBarrier:
                 raise Fault("mbarrier race", f"{danger}, at {self}", group[late.any(axis=1).argmax()])
 
     def _check_waits_are_over(self) -> None:
-        """By warp, since `elect` and the products hold lanes together without ordering their accesses."""
+        """Checks that every waiter has seen the last phase end.
+
+        It goes by warp, since `elect` and the MMAs hold lanes together without ordering their accesses.
+        """
         late = self._gathered.seen[: self._machine.size].reshape(-1, WARP).max(axis=1) < self._waited_at
         if late.any():
             raise Fault("mbarrier race", f"warp {late.argmax()} could miss its phase and wait for ever, at {self}")

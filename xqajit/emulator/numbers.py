@@ -35,7 +35,7 @@ ROUNDINGS = ("rn", "rz", "rm", "rp")
 
 
 def element_type(name: str) -> np.dtype:
-    """The type of a float, or of each half of a packed pair."""
+    """Returns the type of a float, or of each half of a packed pair."""
     if name.removesuffix("x2") not in FLOATS:
         raise Unsupported(f"the type .{name} here")
     return FLOATS[name.removesuffix("x2")]
@@ -43,7 +43,7 @@ def element_type(name: str) -> np.dtype:
 
 @lru_cache(maxsize=4096)
 def literal_bits(text: str, dtype: np.dtype) -> int:
-    """The bit pattern of a literal, as an operand of the given type."""
+    """Returns the bit pattern of a literal, as an operand of the given type."""
     try:
         prefix = text[:2].lower()
         if prefix in ("0f", "0d"):
@@ -64,7 +64,7 @@ def literal_bits(text: str, dtype: np.dtype) -> int:
 
 @cache
 def widening_table(dtype: np.dtype) -> np.ndarray:
-    """Every value of an 8- or 16-bit float type, in float64, by bit pattern."""
+    """Returns every value of an 8- or 16-bit float type, in float64, by bit pattern."""
     return np.arange(1 << 8 * dtype.itemsize, dtype=UNSIGNED[dtype.itemsize]).view(dtype).astype(np.float64)
 
 

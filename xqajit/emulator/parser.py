@@ -58,7 +58,7 @@ class Statement(NamedTuple):
         return " ".join(f"{'@' * bool(self.guard)}{self.guard} {self.opcode} {self.operands}".split())
 
     def targets(self) -> list[int]:
-        """Where a `bra` or `brx` may go."""
+        """Returns where a `bra` or `brx` may go."""
         return self.scope.find_targets(self.operands.rpartition(",")[2].strip())
 
 
@@ -82,7 +82,7 @@ class Program:
     locations: list[str] = field(default_factory=list)
 
     def source_lines(self, pc: int) -> list[int]:
-        """The line that a statement came from, then the lines of the calls that it was inlined into."""
+        """Returns the line that a statement came from, then the lines of the calls that it was inlined into."""
         lines = []
         wanted = None
         for text in reversed(self.locations[: self.statements[pc].location + 1]):

@@ -20,7 +20,7 @@ class Register:
         self.views: dict[np.dtype, np.ndarray] = {}
 
     def view(self, dtype: np.dtype) -> np.ndarray:
-        """The register as `dtype`: its low bytes, if that is narrower."""
+        """Returns the register as `dtype`: its low bytes, if that is narrower."""
         view = self.views.get(dtype)
         if view is None:
             if dtype.itemsize > self.itemsize:
@@ -53,7 +53,7 @@ class RegisterFile:
         return register
 
     def constant(self, bits: int, dtype: np.dtype) -> np.ndarray:
-        """A whole array, since NumPy is slower with a scalar operand."""
+        """Returns a constant as a whole array, since NumPy is slower with a scalar operand."""
         array = self._constants.get((bits, dtype))
         if array is None:
             array = self._constants[bits, dtype] = np.full(self.size, bits, UNSIGNED[dtype.itemsize]).view(dtype)

@@ -91,12 +91,12 @@ class TensorMemory:
         self._write("tcgen05.st", region, words, _Actor(warp, warp * WARP))
 
     def wait(self, warp: int, kind: str) -> None:
-        """For a warp's `tcgen05.ld` or `tcgen05.st`."""
+        """Waits for a warp's `tcgen05.ld` or `tcgen05.st`."""
         for times in self._in_flight.pop((warp, kind), ()):
             times[...] = self._ordering.now
 
     def queue_of(self, thread: int) -> int:
-        """The agent of a thread's products."""
+        """Returns the agent of a thread's products."""
         number = self._issuers.setdefault(thread, len(self._issuers))
         if number >= MAX_ISSUERS:
             raise Unsupported(f"a block in which more than {MAX_ISSUERS} threads issue tcgen05.mma")

@@ -41,7 +41,9 @@ def flash_mla_with_kvcache(
     extra_topk_length: Tensor | None = None,
     out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Gives `out [B, S, H, head_dim_v]` and `lse [B, H, S]`, which leaves the sink out and is +inf for an empty row.
+    """Computes MLA decode as FlashMLA does.
+
+    Returns `out [B, S, H, head_dim_v]` and `lse [B, H, S]`, which leaves the sink out and is +inf for an empty row.
 
     With `indices [B, S, K]`, which are slots, it has no use for `block_table` and `cache_seqlens`.
     """
@@ -112,7 +114,7 @@ def _cache(k_cache: Tensor, size: int, is_fp8: bool) -> dict[str, Any]:
 
 
 def _shaped(name: str, value: object, shape: tuple[int | str, ...]) -> Tensor:
-    """A string names an axis of any size."""
+    """Checks a tensor's shape. A string names an axis of any size."""
     if not isinstance(value, Tensor):
         raise InputError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
     if value.ndim != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, value.shape, strict=True)):

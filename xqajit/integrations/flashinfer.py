@@ -37,7 +37,9 @@ def xqa_batch_decode_with_kv_cache(
     kv_cache_sf: Tensor | tuple[Tensor, Tensor] | None = None,
     q_cu_seq_lens: Tensor | None = None,
 ) -> Tensor:
-    """softmax(bmm1_scale · q·k) · v · bmm2_scale · o_scale on the stored k and v. An fp8 `out` holds that / o_scale.
+    """Computes softmax(bmm1_scale · q·k) · v · bmm2_scale · o_scale on the stored k and v.
+
+    An fp8 `out` holds that / o_scale.
 
     `workspace_buffer`, `max_seq_len` and `enable_pdl` cannot change a result, and our kernel has no use for them.
     """
@@ -106,7 +108,9 @@ def trtllm_batch_decode_with_kv_cache(
     sparse_top_k: int = 0,
     length_aware_schedule: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """As the XQA function, with an fp8 `query`, skip-softmax and the log-sum-exp, which is in base 2.
+    """Computes what the XQA function does, and also takes an fp8 `query` and skip-softmax.
+
+    Its log-sum-exp is in base 2.
 
     The arguments that choose among FlashInfer's kernels, schedules and buffers cannot change a result.
     """

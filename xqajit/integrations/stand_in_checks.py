@@ -6,13 +6,19 @@ from xqajit.errors import InputError
 
 
 def refuse_broadcast(name: str, result: Tensor) -> None:
-    """Our kernels check only what they write themselves, and a refused call must have written nothing."""
+    """Refuses a broadcast tensor that the call would write.
+
+    Our kernels check only what they write themselves, and a refused call must have written nothing.
+    """
     if any(size > 1 and not stride for size, stride in zip(result.shape, result.stride(), strict=True)):
         raise InputError(f"{name} is broadcast, with strides {list(result.stride())}, so it cannot be written")
 
 
 def require_scalars(**options: object) -> None:
-    """Peers take any number for a flag. An array is most likely an argument in another release's position."""
+    """Refuses an array or a word in place of a flag.
+
+    Peers take any number for a flag. An array is most likely an argument in another release's position.
+    """
     for name, value in options.items():
         if isinstance(value, str) or getattr(value, "ndim", 0) > 0:
             raise InputError(f"{name} must be a flag or a number, not {type(value).__name__}")

@@ -25,7 +25,10 @@ _HANDLES: dict[str, Any] = {}
 
 
 def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
-    """A string that stands for `value` in an op's arguments, for the life of the process. Take it before tracing."""
+    """Returns a string that stands for `value` in an op's arguments, for the life of the process.
+
+    Take it before tracing.
+    """
     if isinstance(value, xqajit.Rope):
         # By value, so that an exported graph cannot meet another Rope under the same name.
         facts = f"{value.style} {value.attention_factor}".encode() + value.inv_freq.tobytes() + bytes(value.axes or ())
@@ -41,7 +44,7 @@ def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
 
 
 def _for_function(arguments: Arguments) -> Arguments:
-    """An op's arguments as its function takes them."""
+    """Returns an op's arguments as its function takes them."""
     given = {name: value for name, value in arguments.items() if value is not None or name == "seq_lens"}
     for name in given.keys() & {"rope", "variant", "engine"}:
         if given[name] not in _HANDLES:

@@ -14,7 +14,10 @@ _LIBRARY = torch.library.Library("xqajit", "FRAGMENT")
 
 
 def register(name: str, schema: str, launch: Callable[..., Any], trace: Callable[..., Any]) -> None:
-    """Both functions get the arguments by position, without the trailing ones that have their defaults."""
+    """Registers a torch op's implementations.
+
+    Both get the arguments by position, without the trailing ones that have their defaults.
+    """
     _LIBRARY.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     op = getattr(torch.ops.xqajit, name).default
     written = [at for at, argument in enumerate(op._schema.arguments) if argument.alias_info]
@@ -33,7 +36,7 @@ def register(name: str, schema: str, launch: Callable[..., Any], trace: Callable
 
 
 def _refuse_backward(op: Any, *values: Any) -> Any:
-    """Left to itself, torch would only warn, and give no gradient."""
+    """Makes a backward pass raise. Left to itself, torch would only warn, and give no gradient."""
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
         return _WithoutGradient.apply(op, partial(op, *values), *tree_leaves(values))
     with torch._C._AutoDispatchBelowAutograd():

@@ -66,7 +66,7 @@ def note_traced_op(written: Sequence[Tensor]) -> None:
 
 
 def _inputs_of(context: TracingContext) -> list[TrackedFake]:
-    """The tensors that the function has used so far, each once."""
+    """Returns the tensors that the function has used so far, each once."""
     shape_env = context.fake_mode and context.fake_mode.shape_env
     tracked = [each for each in (shape_env and shape_env.tracked_fakes) or () if isinstance(each.fake, Tensor)]
     given = [each for each in tracked if getattr(each.source, "member", None) != "_base"]  # a view's is tracked too
@@ -74,7 +74,7 @@ def _inputs_of(context: TracingContext) -> list[TrackedFake]:
 
 
 def _inputs_behind(tensor: Tensor, inputs: list[TrackedFake]) -> list[TrackedFake]:
-    """Those that a tensor may be a view of, if it is no input itself."""
+    """Returns the inputs that a tensor may be a view of, if it is no input itself."""
     sharing = [each for each in inputs if _storage_of(each.fake) == _storage_of(tensor)]
     return [] if any(each.fake is tensor for each in sharing) else sharing
 
@@ -89,12 +89,12 @@ def _storage_of(tensor: Tensor) -> int:
 
 
 def _known(size: int | torch.SymInt) -> int:
-    """Its value in the traced call. This adds no guard."""
+    """Returns a symbolic number's value in the traced call, without adding a guard."""
     return size if isinstance(size, int) else int(size.node.hint)
 
 
 def _layout_of(tensor: Tensor) -> np.ndarray:
-    """An array that lies as the tensor does, and must never be read."""
+    """Returns an array that lies as the tensor does, and must never be read."""
     width = tensor.itemsize
     layout = {
         "data": (1 + _known(tensor.storage_offset()) * width, True),

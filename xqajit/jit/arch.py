@@ -18,7 +18,10 @@ class Arch:
 
     @classmethod
     def parse(cls, name: "str | Arch") -> "Arch":
-        """A chip has one build whatever the suffix, so that `warm` and the GPU arrive at the same key."""
+        """Parses an architecture's name.
+
+        A chip has one build whatever the suffix, so that `warm` and the GPU arrive at the same key.
+        """
         if isinstance(name, Arch):
             return name
         match = re.fullmatch(r"sm_?([0-9]{2,3})[af]?", str(name), re.IGNORECASE)
@@ -31,7 +34,10 @@ class Arch:
 
     @property
     def target(self) -> str:
-        """For the compiler. The `a` unlocks the instructions that later chips need not have."""
+        """Returns the name that the compiler takes.
+
+        The suffix `a` unlocks the instructions that later chips need not have.
+        """
         return f"sm_{self.number}a" if self.is_blackwell else str(self)
 
     @property

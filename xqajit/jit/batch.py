@@ -37,7 +37,10 @@ class Built:
 def build_all(
     supply: Supply, kernels: Sequence[tuple[Spec, Arch]], jobs: int, export: Bundle | None = None
 ) -> Iterator[Built]:
-    """In the order given. Threads are enough, since NVRTC releases the GIL."""
+    """Builds the kernels in parallel, and gives the results in order.
+
+    Threads are enough, since NVRTC releases the GIL.
+    """
     pool = ThreadPoolExecutor(jobs)
     try:
         yield from pool.map(lambda kernel: build(supply, *kernel, export=export), kernels)
@@ -70,7 +73,10 @@ def build(supply: Supply, spec: Spec, arch: Arch, *, export: Bundle | None = Non
 
 
 def foresee(supply: Supply, spec: Spec, arch: Arch) -> Built:
-    """Compiles and writes nothing. The origin is None for a kernel that would be compiled."""
+    """Tells where each kernel would come from, without compiling or writing.
+
+    The origin is None for one that would be compiled.
+    """
     built = Built(spec, arch)
     try:
         orders = [Order.of(each, arch) for each in kernels_of(spec, arch)]

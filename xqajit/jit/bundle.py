@@ -61,7 +61,7 @@ class Bundle:
         return None
 
     def newer_compilers(self) -> list[str]:
-        """The newer versions of the loaded NVRTC's major release that have exported here, the newest first."""
+        """Returns the newer versions of the loaded NVRTC's major release that have exported here, the newest first."""
         if self._compilers is None:
             with suppress(Exception):  # `get` reports a store that is down, and the next kernel asks again
                 self._compilers = self._read_compilers()
@@ -79,7 +79,7 @@ class Bundle:
         return f"The bundle {self} {self._reasons.get(key) or self.problem() or 'lacks it'}."
 
     def problem(self) -> str | None:
-        """What keeps the whole bundle from serving this process, as the rest of a sentence."""
+        """Returns what keeps the whole bundle from serving this process, as the rest of a sentence."""
         try:
             label = json.loads(self._read(LABEL))
             theirs = {name: label[name] for name in _label()}
@@ -99,7 +99,9 @@ class Bundle:
         return None
 
     def start_export(self) -> None:
-        """Quick, so that a store that cannot be written shows before anything is compiled."""
+        """Starts an export with a quick write, so that a store that cannot be written shows before anything is
+        compiled.
+        """
         if self.protocol in ("http", "https"):
             raise InputError(f"{self} can only be read; export to a folder or to s3://, and serve that")
         system, root = self._file_system()
@@ -109,7 +111,7 @@ class Bundle:
         self._write(LABEL, json.dumps(label).encode() + b"\n", ANSWER_SECONDS)
 
     def put(self, entry: Entry) -> None:
-        """Leaves a whole file as it is, and replaces a damaged one."""
+        """Adds a kernel to the bundle. It leaves a whole file as it is, and replaces a damaged one."""
         try:
             Entry.decode(self._read(entry.key + SUFFIX), entry.key)
         except (OSError, DamagedEntry):
@@ -120,7 +122,7 @@ class Bundle:
         return self._ask(ANSWER_SECONDS, lambda: system.cat_file(f"{root}/{name}"))
 
     def _write(self, name: str, data: bytes, seconds: float) -> None:
-        """A reader sees the whole file or none."""
+        """Writes a file so that a reader sees all of it or none."""
         system, root = self._file_system()
         path, partial = f"{root}/{name}", f"{root}/.{os.urandom(8).hex()}.partial"
 
@@ -151,7 +153,9 @@ class Bundle:
             raise
 
     def _file_system(self) -> tuple[Any, str]:
-        """Asked for each time: fsspec keeps one for each process, and a parent's is of no use after a fork."""
+        """Asks fsspec for the file system each time: it keeps one for each process, and a parent's is of no use after a
+        fork.
+        """
         with fork_waits():
             import fsspec
 
@@ -167,7 +171,7 @@ class Bundle:
 
 
 def describe(error: Exception) -> str:
-    """One line, without the password of any URL in it."""
+    """Describes an error in one line, without the password of any URL in it."""
     return _CREDENTIALS.sub("", " ".join(str(error).split())) or type(error).__name__
 
 

@@ -41,7 +41,7 @@ class Call:
         self.pinned = pinned
 
     def stand_in(self, wanted: AnySpec) -> AnySpec:
-        """`wanted`, or the spec of the `Kernel` that was called, if it serves these arguments."""
+        """Returns `wanted`, or the spec of the `Kernel` that was called, if that serves these arguments."""
         pinned = self.pinned
         if pinned is None or type(pinned) is not type(wanted):
             return wanted
@@ -62,20 +62,23 @@ class Call:
         side_by_side(self.program, kernels_of(spec, self.arch))
 
     def allow_in_place(self, out: View, *inputs: View) -> None:
-        """`out` may lie on one of these, row on row. A written array may overlap no other argument."""
+        """Allows `out` to lie on one of these inputs, row on row.
+
+        Otherwise a written array may overlap no other argument.
+        """
         self.in_place.update((out.slot, view.slot) for view in inputs)
 
     def will_write(self, view: View) -> None:
-        """For an array that no launch of this call writes, but a later step of the same op."""
+        """Declares an array that no launch of this call writes, but a later step of the same op does."""
         self.written.add(view.slot)
 
     def empty(self, name: str, shape: Sequence[int], dtype: str) -> View:
-        """A dense array that each call allocates, of the first argument's kind."""
+        """Returns a dense array that each call allocates, of the first argument's kind."""
         self.allocated.append(View(name, self._given + len(self.allocated), tuple(shape), dense_strides(shape), dtype))
         return self.allocated[-1]
 
     def scratch(self, size: int) -> View:
-        """Bytes that a launch writes before it reads them, or only reads as the launch before it left them.
+        """Returns bytes that a launch writes before it reads them, or only reads as the launch before it left them.
 
         A launch that has them may also use `counters`.
         """
@@ -89,7 +92,10 @@ class Call:
         writes: Iterable[View | None],
         tensor_maps: Sequence[tuple[View, TensorMap]] = (),
     ) -> None:
-        """`blocks` has one of each that the plan's struct has; a None is left out. An empty grid is skipped."""
+        """Records a launch.
+
+        `blocks` has one of each that the plan's struct has; a None is left out. An empty grid is skipped.
+        """
         self.launch_exactly(self.stand_in(spec), grid, blocks, writes, tensor_maps)
 
     def launch_exactly(
@@ -100,7 +106,7 @@ class Call:
         writes: Iterable[View | None],
         tensor_maps: Sequence[tuple[View, TensorMap]] = (),
     ) -> None:
-        """This spec and no stand-in, as a companion needs."""
+        """Records a launch of exactly this spec, as a companion kernel needs, even where a `Kernel` pins another."""
         x, y, z = (*([grid] if isinstance(grid, int) else grid), 1, 1)[:3]
         if not x * y * z:
             return

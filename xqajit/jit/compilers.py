@@ -12,18 +12,24 @@ WAY_OUT = (
 
 
 def numbers(version: object) -> tuple[int, ...]:
-    """Empty for what is no version, as a damaged file may hold."""
+    """Returns a version's numbers, or none for text that is no version, as a damaged file may hold."""
     is_version = isinstance(version, str) and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){1,3}", version)
     return tuple(map(int, str(version).split("."))) if is_version else ()
 
 
 def is_newer_release(theirs: object, ours: str) -> bool:
-    """A driver that loads our cubins loads those of any compiler with the same major number."""
+    """Tells whether a compiler is a newer release with the same major number.
+
+    A driver that loads our cubins loads those of any compiler with the same major number.
+    """
     return numbers(theirs)[:1] == numbers(ours)[:1] and numbers(theirs) > numbers(ours)
 
 
 def is_faulty(version: object, arch: Arch) -> bool:
-    """The fix changes every kernel of ours for Blackwell, and none for an older chip."""
+    """Tells whether a compiler has the stale-register fault on this chip.
+
+    Its fix changes all our kernels for Blackwell, and no other.
+    """
     return arch.is_blackwell and numbers(version) < numbers(FIRST_FIXED)
 
 

@@ -56,7 +56,7 @@ class Dispatcher:
         return self._finish(recipe, arrays, addresses, stream)
 
     def checker(self) -> Self:
-        """An engine whose calls raise what this one's would, and fetch their kernels, but launch and return nothing.
+        """Returns an engine whose calls raise what this one's would, and fetch their kernels, but launch nothing.
 
         With it, a caller that makes several calls can refuse before the first has written.
         """
@@ -122,7 +122,7 @@ class Kernel:
         return self._function(*arguments, **_without_engine(options), engine=self._runner)
 
     def bind(self, *arguments: Any, **options: Any) -> Launch:
-        """Checks and packs the arguments once. The launch keeps the arrays alive."""
+        """Checks and packs the arguments once, and returns a `Launch` that runs the call. It keeps the arrays alive."""
         return self._function(*arguments, **_without_engine(options), engine=self._binder)
 
 

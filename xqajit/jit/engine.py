@@ -30,7 +30,7 @@ _KERNELS_KEPT = 1024  # a model has a few dozen, and one that was dropped is rea
 
 
 class Engine(Dispatcher):
-    """Looks for a kernel in memory, in `cache_dir` and in each of `bundles`, and else compiles it.
+    """Finds or compiles kernels. It looks in memory, in `cache_dir` and in each of `bundles` before it compiles one.
 
     XQAJIT_CACHE_DIR and XQAJIT_BUNDLES stand in for the first two, and XQAJIT_NO_COMPILE=1 forbids compiling.
     `tuned`, or XQAJIT_TUNED, is a manifest whose plans replace the planner's.
@@ -60,7 +60,10 @@ class Engine(Dispatcher):
         return _host().Emulator()
 
     def compile(self, spec: Spec, arch: str | Arch) -> Artifact:
-        """Builds every kernel that the spec's calls launch, and returns its own. Needs no GPU and no driver."""
+        """Builds every kernel that the spec's calls launch, and returns the spec's own.
+
+        It needs no GPU and no driver.
+        """
         op_of(spec)
         arch = Arch.parse(arch)
         own, *companions = kernels_of(spec, arch)
@@ -81,7 +84,7 @@ class Engine(Dispatcher):
         return artifact
 
     def preload(self, specs: Iterable[Spec]) -> list[Artifact]:
-        """Builds the kernels side by side and loads them, so that all gaps fail at start-up, in one CacheMiss.
+        """Builds the kernels in parallel and loads them, so that all missing ones fail at start-up, in one CacheMiss.
 
         They go to the current GPU, so choose the rank's device first. Where there is no GPU, or the engine was given
         an emulator, they are fetched for the emulator's architecture.
@@ -111,7 +114,7 @@ class Engine(Dispatcher):
         return [cast(Artifact, found[group[0]]) for group in groups]
 
     def kernel(self, spec: Spec) -> Kernel:
-        """Called like the spec's function, or bound to its arguments once. Arguments of another spec are refused."""
+        """Returns the spec's `Kernel`, which is called like the spec's function, or bound to its arguments once."""
         return Kernel(spec, self._launcher_for, self._program_for, self._plans)
 
     def _program_for(self, spec: Spec, arch: Arch) -> Program:
@@ -137,14 +140,16 @@ class Engine(Dispatcher):
 
 
 def _host() -> Any:
-    """A process that only uses a GPU never imports the emulator."""
+    """Imports the host launcher on first use, so that a process that only uses a GPU never imports the emulator."""
     from xqajit.runtime import host
 
     return host
 
 
 def _current_gpu() -> Any:
-    """Only the current one: a rank that touched its neighbours' GPUs would leave a context on each."""
+    """Returns the current GPU's launcher alone: a rank that touched its neighbours' GPUs would leave a
+    context on each.
+    """
     from xqajit.runtime.cupy_import import import_cupy
     from xqajit.runtime.gpu import gpu_launcher
 

@@ -30,7 +30,10 @@ class Entry:
     binary: Binary
 
     def encode(self) -> bytes:
-        """Nothing is compressed: inflating a kernel takes longer than all the rest of a cache hit."""
+        """Returns the entry's bytes.
+
+        Nothing is compressed: inflating a kernel takes longer than all the rest of a cache hit.
+        """
         resources = [self.binary.registers, self.binary.stack_bytes, self.binary.static_shared_bytes]
         header = {name: value for name, value in vars(self).items() if name != "binary"} | {"resources": resources}
         parts = [json.dumps(header).encode(), self.binary.cubin, self.binary.ptx.encode()]
@@ -64,6 +67,9 @@ class Entry:
 
 
 def _has_declared_types(record: Entry | Binary) -> bool:
-    """JSON has one type for all numbers, so a float may have come back as an integer."""
+    """Tells whether each field has its declared type.
+
+    JSON has one type for all numbers, so a float may have come back as an integer.
+    """
     declared = {name: int | float if kind is float else kind for name, kind in type(record).__annotations__.items()}
     return all(isinstance(getattr(record, name), kind) for name, kind in declared.items())

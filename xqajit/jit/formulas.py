@@ -13,7 +13,9 @@ _GROUPS_KEPT = 32
 
 
 class Formulas:
-    """A number is a constant until a call changes it, which keeps the formulas short.
+    """Holds the formulas of one form of call.
+
+    A number is a constant until a call changes it, which keeps the formulas short.
 
     They are grouped by the numbers that the body always pins, such as the heads. The layers of a model, its drafter and
     its encoder would otherwise search, and crowd out, each other's.
@@ -28,7 +30,10 @@ class Formulas:
         self._groups = Recent[tuple[int, ...], _Group](_GROUPS_KEPT)
 
     def recipe(self, sizes: Sizes) -> Recipe | None:
-        """None unless an earlier call took the same way through the body. The arrays' ranks must be those of that."""
+        """Returns the recipe for these sizes, or None unless an earlier call took the same way through the body.
+
+        The arrays must have that call's ranks.
+        """
         group = self._groups.get(self._pinned_values(sizes))
         return group.recipe(sizes) if group else None
 

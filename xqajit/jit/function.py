@@ -31,9 +31,11 @@ _LAUNCHING = [
 
 
 def op_function(body: Callable[Concatenate[Call, Parameters], object]) -> Callable[Parameters, Any]:
-    """The body is `def op(call, ..., **_: Unpack[Launching])`. It gets views for arrays, records its launches in
-    `call`, and returns the result's views. It runs for few calls, so it may have no other effect, and
-    its sizes and integers may be the counts of xqajit.runtime.counts.
+    """Turns an op's body into its public function.
+
+    The body is `def op(call, ..., **_: Unpack[Launching])`. It gets views for arrays, records its launches in `call`,
+    and returns the result's views. It runs for few calls, so it may have no other effect, and its sizes and integers
+    may be the counts of xqajit.runtime.counts.
     """
     _, *own, _ = inspect.signature(body).parameters.values()
     signature = inspect.Signature([*own, *_LAUNCHING], return_annotation=Any)

@@ -46,7 +46,7 @@ class EntryDisk(diskcache.Disk):
 
 
 def entry_files(folder: Path, most: int | None = None) -> list[Path]:
-    """Oldest first. `most` looks at no more files than that."""
+    """Lists the entries' files, oldest first. It looks at no more than `most` files."""
     stored = {}
     with os.scandir(folder) as files:
         for file in islice(files, most):
@@ -57,7 +57,10 @@ def entry_files(folder: Path, most: int | None = None) -> list[Path]:
 
 
 def update(folder: Path, limit: int, change: Callable[[diskcache.Cache], object]) -> None:
-    """The caller holds the folder's write lock. A damaged database is made anew from the files."""
+    """Applies a change to the index.
+
+    The caller holds the folder's write lock. A damaged database is made anew from the files.
+    """
     try:
         _update(folder, limit, change)
     except OSError:

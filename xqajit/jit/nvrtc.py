@@ -45,7 +45,7 @@ def _text(program: Any, what: str) -> str:
 
 @fork_waits()
 def _run(source: str, flags: list[str]) -> tuple[bytes, str, str]:
-    """The cubin, the PTX and the log."""
+    """Returns the cubin, the PTX and the log."""
     # A relative name would put the working folder into the line information.
     program = _check(*nvrtc.nvrtcCreateProgram(source.encode(), b"/kernel.cu", 0, [], []))
     try:
@@ -79,13 +79,13 @@ def _base_options(release: tuple[int, ...]) -> list[str]:
 
 @cache
 def version() -> str:
-    """The loaded compiler's version. nvrtcVersion lacks the patch number, which the header of any PTX has."""
+    """Returns the loaded compiler's version. nvrtcVersion lacks the patch number, which the header of any PTX has."""
     _, ptx, _ = _run("", [*_base_options(_loaded_release()), "--gpu-architecture=compute_80"])
     return re.findall(r"release [\d.]+, V([\d.]+)", ptx)[0]
 
 
 def options(arch: Arch, release: tuple[int, ...] = ()) -> list[str]:
-    """Those of the loaded compiler, or of another release."""
+    """Returns the options for the loaded compiler, or for another release."""
     base = _base_options(release or _loaded_release())
     # Line information lets the emulator, compute-sanitizer and profilers point at the source; the code is the same.
     return [*base, f"--gpu-architecture={arch.target}", "--generate-line-info", "--ptxas-options=--verbose"]

@@ -42,12 +42,12 @@ def register(op: Op) -> Op:
 
 
 def spec_types() -> dict[str, type[Spec]]:
-    """By the names that manifests and `--op` use."""
+    """Returns the spec classes by the names that manifests and `--op` use."""
     return {op.spec.op: op.spec for op in OPS.values()}
 
 
 def kernels_of(spec: Spec, arch: Arch) -> list[Spec]:
-    """A spec stands for every kernel that its calls launch. Its own comes first."""
+    """Returns the specs of every kernel that this spec's calls launch, its own first."""
     return [spec, *op_of(spec).companions(spec, arch)]
 
 

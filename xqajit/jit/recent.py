@@ -16,7 +16,10 @@ class _Kept(Generic[Value]):
 
 
 class Recent(Generic[Key, Value]):
-    """A clock: a hit only sets a flag, where moving an entry would hash its long key again. Threads need no lock."""
+    """A bounded cache with clock eviction: a hit only sets a flag, where moving an entry would hash its long key again.
+
+    Threads need no lock.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity

@@ -26,7 +26,10 @@ def cache_dir(given: str | os.PathLike[str] | None) -> Path:
 
 
 def template_code_dir() -> Path:
-    """Beside the default `cache_dir`, so that whoever copies or mounts that does not get this too."""
+    """Returns the folder for compiled templates.
+
+    It lies beside the default `cache_dir`, so that whoever copies or mounts that does not get this too.
+    """
     return Path(_user_cache_dir("xqajit-templates"))
 
 

@@ -51,5 +51,5 @@ class SourceMap:
         return lines[::-1]
 
     def place(self, number: int) -> str:
-        """The template and line behind the source's line of this number, which counts from 1."""
+        """Returns the template and line behind the source's line of this number, which counts from 1."""
         return self.lines[min(number, len(self.lines)) - 1].place

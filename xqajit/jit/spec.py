@@ -14,7 +14,11 @@ from xqajit.errors import SpecError
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """All that decides a kernel's code, but the architecture. `__post_init__` checks and normalises each field."""
+    """The base class of specs.
+
+    A spec holds all that decides a kernel's code, except the architecture. `__post_init__` checks and normalises each
+    field.
+    """
 
     op: ClassVar[str]
 
@@ -23,7 +27,7 @@ class Spec:
         return {field.name: getattr(self, field.name) for field in ordered}
 
     def chosen_fields(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
+        """Returns the fields that differ from their defaults."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         return {name: value for name, value in self.fields().items() if value != defaults[name]}
 
@@ -31,7 +35,7 @@ class Spec:
         return " ".join([self.op, *(f"{name}={value}" for name, value in self.chosen_fields().items())])
 
     def manifest_entry(self) -> str:
-        """TOML that makes `xqajit warm` build this spec. TOML has no null, so None is "none"."""
+        """Returns TOML that makes `xqajit warm` build this spec. TOML has no null, so None is "none"."""
         values = {"op": self.op} | self.chosen_fields()
         lines = [
             f"{name} = {json.dumps('none' if value is None else value, default=str)}" for name, value in values.items()
@@ -39,19 +43,21 @@ class Spec:
         return "\n".join(["[[kernel]]", *lines])
 
     def differences(self, wanted: Any) -> list[str]:
-        """The fields that keep this spec's kernel from serving a call that would by itself choose `wanted`."""
+        """Returns the fields that keep this spec's kernel from serving a call that would by itself choose `wanted`."""
         return [name for name, value in self.fields().items() if value != getattr(wanted, name)]
 
     def tuning(self) -> dict[str, Any]:
-        """The fields that are set and only override the planner."""
+        """Returns the fields that are set and only override the planner."""
         return {}
 
     def tuning_key(self) -> Hashable:
-        """Equal for the specs that one tuned plan serves."""
+        """Returns a key that is equal for the specs that one tuned plan serves."""
         return self
 
     def tuned_by(self, entry: Any) -> Self:
-        """With the plan of `entry`, a spec of the same key, unless this one has made its own choice."""
+        """Returns this spec with the plan of `entry`, a spec of the same tuning key, unless this one has made its own
+        choice.
+        """
         return self
 
     def _set(self, name: str, value: Any) -> None:

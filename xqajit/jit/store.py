@@ -35,7 +35,7 @@ class Store:
         return self.folder / (key + SUFFIX)
 
     def read(self, key: str) -> Entry:
-        """Raises OSError or DamagedEntry."""
+        """Reads an entry, or raises OSError or DamagedEntry."""
         require_private(self.folder)
         return Entry.decode(self.path(key).read_bytes(), key)
 
@@ -73,15 +73,15 @@ class Store:
             yield
 
     def keys(self) -> list[str]:
-        """Oldest first."""
+        """Lists the keys of the stored kernels, oldest first."""
         return [path.stem for path in _index().entry_files(self.folder)] if self.folder.exists() else []
 
     def sample(self) -> list[str]:
-        """A few keys, oldest first, at a cost that does not grow with the folder."""
+        """Returns a few keys, oldest first, at a cost that does not grow with the folder."""
         return [path.stem for path in _index().entry_files(self.folder, _SAMPLE_FILES)]
 
     def remove(self, keys: Iterable[str]) -> None:
-        """Also counts the remaining files anew, and brings them under the size limit."""
+        """Removes these kernels. It also counts the remaining files anew, and brings them under the size limit."""
         if not self.folder.exists():
             return
         index = _index()
@@ -125,7 +125,7 @@ class Store:
 
 
 def _index() -> ModuleType:
-    """Imported late, as the locks are: a process that only has hits needs neither."""
+    """Imports the index on first use, as the locks are: a process that only has hits needs neither."""
     with fork_waits():
         from xqajit.jit import index
 

@@ -73,7 +73,10 @@ class Supply:
         self._forbidden_by = "XQAJIT_NO_COMPILE" if by_environment else "allow_compile=False"
 
     def look_up(self, order: Order) -> tuple[Entry, Origin] | None:
-        """Compiles and writes nothing. A kernel from a faulty compiler is taken only where there is no other."""
+        """Finds a kernel on disk or in a bundle, and compiles and writes nothing.
+
+        One from a faulty compiler is taken only where there is no other.
+        """
         faulty = None
         for entry, origin in self._copies_of(order):
             if entry is None:
@@ -107,7 +110,7 @@ class Supply:
         return entry, "compiled"
 
     def _miss(self, order: Order) -> CacheMiss:
-        """The whole text is a manifest: what is not the entry is a comment."""
+        """Builds the error for a missing kernel. Its whole text is a manifest: what is not the entry is a comment."""
         notes = [
             f"{self._forbidden_by} forbids compiling, and {order.spec} for {order.arch} is in no cache or bundle.",
             self._why_not_cached(order.key),

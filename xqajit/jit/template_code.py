@@ -15,7 +15,9 @@ from xqajit.jit import settings
 
 
 class TemplateCode(jinja2.BytecodeCache):
-    """It only saves time, so a file that is missing, damaged or cannot be written is passed over in silence.
+    """Jinja's bytecode cache.
+
+    It only saves time, so a file that is missing, damaged or cannot be written is passed over in silence.
 
     Jinja's own cache on disk raises then, and would run code with a flipped bit. zlib has a checksum.
     """
@@ -25,7 +27,7 @@ class TemplateCode(jinja2.BytecodeCache):
         self._stamp = repr((MAGIC_NUMBER, jinja2.__version__, decided_by))
 
     def get_cache_key(self, name: str, filename: str | None = None) -> str:
-        """Without the template's path, or each installation would leave its files behind."""
+        """Returns a key without the template's path, or each installation would leave its files behind."""
         return super().get_cache_key(name, self._stamp)
 
     def load_bytecode(self, bucket: Bucket) -> None:

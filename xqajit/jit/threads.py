@@ -1,4 +1,4 @@
-"""What keeps the factory sound among threads, and across a fork."""
+"""What keeps the factory correct among threads, and across a fork."""
 
 import logging  # noqa: F401 (fork handlers run last first, and ours must wait before logging's takes its lock)
 import os
@@ -43,13 +43,16 @@ def fork_waits() -> Iterator[None]:
 
 
 def thread_lock(name: str) -> Any:
-    """This process's lock of that name."""
+    """Returns this process's lock of that name."""
     with _state.changed:
         return _state.locks.setdefault(name, threading.Lock())
 
 
 def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The function of each item, in their order. Threads are enough to compile, since NVRTC releases the GIL."""
+    """Maps the function over the items in parallel, in order.
+
+    Threads are enough to compile, since NVRTC releases the GIL.
+    """
     pool, started = ThreadPoolExecutor(), list[Future[Result]]()
     try:
         with suppress(RuntimeError):  # a pool takes no work once the main thread has ended

@@ -34,7 +34,7 @@ class TunedPlans:
         return bool(self._entries)
 
     def apply(self, spec: AnySpec, arch: Arch) -> AnySpec:
-        """The spec to build. Applying it again changes nothing."""
+        """Returns the spec to build, with its tuned plan if it has one. Applying it again changes nothing."""
         entry = self._entries.get(spec.tuning_key()) if self else None
         if entry is None or (tuned := spec.tuned_by(entry)) == spec:
             return spec

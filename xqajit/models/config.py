@@ -90,7 +90,7 @@ class Config:
         return None if value is None else bool(value)
 
     def entry(self, key: str, index: int) -> "Config":
-        """With layer `index`'s entry in place of the list."""
+        """Returns the config with layer `index`'s entry in place of the list."""
         values = self.get(key, _REQUIRED)
         if not isinstance(values, list | tuple) or index >= len(values):
             raise SpecError(f"{key} in this {self.family} config has no entry for layer {index}")
@@ -106,7 +106,9 @@ class Config:
         return Config(self.family, values)
 
     def of_layer(self, index: int, keys: Collection[str]) -> "Config":
-        """With the layer's own values from per_layer_config, of which the family's code reads `keys`."""
+        """Returns the config with the layer's own values from per_layer_config, of which the family's code reads
+        `keys`.
+        """
         if not keys:
             return self
         layers = self.part("per_layer_config", {}).values
@@ -116,7 +118,7 @@ class Config:
         return self.changed(own)
 
     def changed(self, changes: Mapping[str, Any]) -> "Config":
-        """It shares this one's record."""
+        """Returns a config with other values, which shares this one's record of the keys that were read."""
         other = copy.copy(self)
         other.values = {**self.values, **changes}
         return other
@@ -144,5 +146,5 @@ class Config:
 
 
 def whole(value: Any) -> Any:
-    """Some tools write every number as a float."""
+    """Returns a whole float as an integer, since some tools write every number as a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

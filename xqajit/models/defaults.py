@@ -74,7 +74,10 @@ def quietly() -> Iterator[None]:
 
 
 def _as_declared(kind: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    """In the types that the class's validator wants. It leaves out a null that the class cannot take."""
+    """Returns the values in the types that the class's validator wants.
+
+    It leaves out a null that the class cannot take.
+    """
     declared = {field.name: typing.get_args(field.type) or (field.type,) for field in dataclasses.fields(kind)}
     result = {}
     for key, value in _cleaned(values).items():
@@ -97,7 +100,9 @@ def _converted(value: Any, types: tuple[Any, ...]) -> Any:
 
 
 def _cleaned(value: Any) -> Any:
-    """Without num_labels, since a class would name every label, and with transformers' tagged infinities as floats."""
+    """Returns the values without num_labels, since a class would name every label, and with transformers' tagged
+    infinities as floats.
+    """
     if isinstance(value, list):
         return [*map(_cleaned, value)]
     if not isinstance(value, Mapping):

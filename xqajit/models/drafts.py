@@ -33,7 +33,7 @@ def unpack(config: Keys) -> Keys:
 
 
 def read_draft(config: Keys) -> tuple[Keys, Family] | None:
-    """The keys and the family of a draft's layers. None for a model that is read by its model_type."""
+    """Returns the keys and the family of a draft's layers. None for a model that is read by its model_type."""
     draft, layers = Config("draft", config), config.get("model_type")
     classes = [*map(str, config["architectures"])] if isinstance(config.get("architectures"), list) else []
     algorithm = draft.part("spec_config", {}).get("algorithm")  # SpecForge's
@@ -86,7 +86,7 @@ def _require_plain_attention(draft: Config, is_causal: bool | None) -> None:
 
 
 def _with_windows(draft: Config) -> Keys:
-    """With layer_types spelt out, since a class would go by the target's max_window_layers."""
+    """Returns the keys with layer_types spelt out, since a class would go by the target's max_window_layers."""
     count, types = draft.count("num_hidden_layers", 1, highest=MOST_LAYERS), draft.get("layer_types")
     switch = draft.flag("use_sliding_window", None)
     if isinstance(types, list):

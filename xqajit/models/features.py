@@ -20,7 +20,10 @@ FEATURES: dict[str, Change] = {
 
 
 def combinations(plain: Spec, options: Sequence[Sequence[Change]]) -> Iterator[Any]:
-    """`plain` with at most one change from each option, where that exists. One that is impossible alone is an error."""
+    """Yields `plain` with at most one change from each option, where that spec exists.
+
+    A change that is impossible alone is an error.
+    """
     for chosen in product(*([{}, *option] for option in reversed(options))):
         changes = [change for change in chosen if change]
         try:

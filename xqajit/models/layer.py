@@ -42,6 +42,8 @@ class Indexer:
 
 @dataclass(frozen=True)
 class Layer:
+    """The shapes and the arguments of one layer's attention call. `Model.layers` has one for each layer."""
+
     kind: str  # "gqa", "mla", "rwkv6" or "external"
     num_q_heads: int
     num_kv_heads: int
@@ -69,7 +71,10 @@ class Layer:
     image_spans: bool = False  # the tokens of an image see each other
 
     def shard(self, tp: int, rank: int = 0) -> "Layer":
-        """What one of `tp` tensor-parallel ranks computes. KV heads are repeated where there are fewer than ranks."""
+        """Returns the layer that one of `tp` tensor-parallel ranks computes.
+
+        KV heads are repeated where there are fewer than ranks.
+        """
         if self.kind == "external":
             return self
         ranks = [count for count in range(1, self.num_q_heads + 1) if self._splits_into(count)]

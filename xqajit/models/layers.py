@@ -19,7 +19,7 @@ _MOST_HEADS, _WIDEST_HEAD = 1024, 4096
 
 
 def read_layers(config: Config, family: Family, max_len: int | None) -> tuple[tuple[Layer, ...], int | None]:
-    """The layers, and the longest sequence: `max_len`, or else the model's own limit."""
+    """Returns the layers, and the longest sequence: `max_len`, or else the model's own limit."""
     types = [_layer_type(config, family, i) for i in range(config.count("num_hidden_layers", highest=MOST_LAYERS))]
     settings = {name: _settings(config, family, name) for name in types if name not in EXTERNAL}
     limit = config.count(LIMIT, None) or config.count("max_seq_len", None)

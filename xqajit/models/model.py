@@ -24,13 +24,20 @@ from xqajit.models.wrappers import WITH_IMAGE_SPANS, unwrap
 
 @dataclass(frozen=True)
 class Model:
+    """A model's attention layers, as `read_model` reads them from its config.
+
+    `dtype` is the config's type if that is 16-bit, and else bfloat16. `kv_dtype` is the cache type that the checkpoint
+    declares. `image_spans` says that in some layer an image's tokens see each other, and `hybrid` that the model keeps
+    recurrent states beside its caches.
+    """
+
     family: str
-    dtype: str  # the config's where that is a 16-bit type, else bfloat16
+    dtype: str
     max_len: int | None
     layers: tuple[Layer, ...] = field(repr=False)
-    image_spans: bool = field(default=False, repr=False)  # some layer has them
-    kv_dtype: str | None = None  # the cache type that the checkpoint declares
-    hybrid: bool = field(default=False, repr=False)  # it keeps recurrent states beside its caches
+    image_spans: bool = field(default=False, repr=False)
+    kv_dtype: str | None = None
+    hybrid: bool = field(default=False, repr=False)
 
     def specs(
         self,
@@ -43,7 +50,7 @@ class Model:
         max_q_len: int | None = None,
         features: Iterable[str] = (),
     ) -> list[Spec]:
-        """Every kernel that one of `tp` ranks needs to serve the model, each once.
+        """Returns the spec of every kernel that one of `tp` ranks needs to serve the model, each once.
 
         Without `kv_dtype`, the cache has q's type, and also the one that the checkpoint declares.
         `max_q_len` leaves out the row tiles for more query tokens than that. `beam_width` and `features` add
@@ -61,7 +68,7 @@ class Model:
         return self.for_each_cache(kv_dtype, specs_for)
 
     def for_each_cache(self, kv_dtype: Any, specs_for: Callable[[Any], list[Spec]]) -> list[Spec]:
-        """The specs for `kv_dtype`, each once. None stands for q's type and the declared one."""
+        """Returns the specs for `kv_dtype`, each once. None stands for q's type and the declared one."""
         specs = specs_for(kv_dtype)
         if kv_dtype is None and self.kv_dtype:
             try:
@@ -75,7 +82,9 @@ class Model:
 
 
 def read_model(source: Any, max_len: int | None = None) -> Model:
-    """`source` is a config.json, its folder, a name on the Hugging Face hub, a dict or a transformers config.
+    """Reads a model's config, and returns a `Model` that describes each layer's attention.
+
+    `source` is a config.json, its folder, a name on the Hugging Face hub, a dict or a transformers config.
 
     `max_len` is the longest sequence that will be served, by default the model's own limit. It decides the
     frequencies of "dynamic" and "longrope" RoPE.

@@ -13,7 +13,10 @@ _UNQUANTIZED = ("", "none", "null", "false", "auto", "no_quant", *dtypes.FLOATS)
 
 
 def declared_kv_dtype(*documents: Mapping[str, Any]) -> str | None:
-    """The first declaration's. A type that no kernel stores keeps the checkpoint's name for it."""
+    """Returns the cache type of the first declaration.
+
+    A type that no kernel stores keeps the checkpoint's name for it.
+    """
     names = (dtypes.name_of(each) for document in documents for each in _declarations(document) if each)
     return next((name for name in names if name not in _UNQUANTIZED), None)
 

@@ -263,7 +263,9 @@ def _rotates(config: Config, index: int) -> bool | None:
 
 
 def _alibi_slopes(heads: int) -> tuple[float, ...]:
-    """A geometric series for the largest power of two, then the midpoints of that series for the other heads."""
+    """Returns a geometric series for the largest power of two, then the midpoints of that series for the
+    other heads.
+    """
     whole = 2 ** int(math.log2(heads))
     steps = [*range(1, whole + 1), *(extra + 0.5 for extra in range(heads - whole))]
     return tuple(2 ** (-8 * step / whole) for step in steps)

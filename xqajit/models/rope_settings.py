@@ -21,7 +21,7 @@ _OTHER_NAMES = {"mrope": "default", "su": "longrope", "deepseek_yarn": "yarn"}
 
 
 def rope_settings(config: Config, family: Family, layer_type: str) -> Config | None:
-    """None for a layer that does not rotate."""
+    """Returns a layer's RoPE settings, or None for a layer that does not rotate."""
     stated, defaults = config.without_defaults(), config.part("rope_parameters", {}).values
     by_type = any(key in ATTENDING for key in defaults)
     default = defaults.get(layer_type) if by_type else defaults
@@ -55,7 +55,7 @@ def rope_settings(config: Config, family: Family, layer_type: str) -> Config | N
 
 
 def stated_scaling(config: Config) -> tuple[str, Any] | None:
-    """The key and the value that ask for more than plain RoPE, if any does."""
+    """Returns the key and the value that ask for more than plain RoPE, if any does."""
     stated = config.without_defaults()
     found = (key for key in ("rope_scaling", "rope_parameters") if is_scaled(stated.part(key, {}).values))
     return next(((key, stated.get(key)) for key in found), None)
@@ -66,14 +66,14 @@ def is_scaled(settings: Mapping[str, Any]) -> bool:
 
 
 def _split(stated: Config, key: str, layer_type: str) -> tuple[Settings, Settings]:
-    """The layer type's own settings, and those that name no type."""
+    """Returns the layer type's own settings, and those that name no type."""
     given = stated.part(key, {})
     shared = {name: value for name, value in given.values.items() if name not in ATTENDING}
     return normal(given.part(layer_type, {}).values), normal(shared)
 
 
 def normal(given: Mapping[str, Any]) -> Settings:
-    """Without nulls, and with the type of scaling under today's key and name."""
+    """Returns the settings without nulls, and with the type of scaling under today's key and name."""
     settings = {key: value for key, value in given.items() if value is not None and key != "type"}
     names = [given.get("rope_type"), given.get("type")]
     names = [_OTHER_NAMES.get(name, name) if isinstance(name, str) else name for name in names if name is not None]
@@ -85,7 +85,7 @@ def normal(given: Mapping[str, Any]) -> Settings:
 
 
 def _loose(stated: Config, default: Settings, parameters: Settings) -> Settings:
-    """The keys at the config's top level. A class with a field for theta saves its default there."""
+    """Returns the keys at the config's top level. A class with a field for theta saves its default there."""
     loose = {key: stated.number(key) for key in (_THETA, _PARTIAL) if stated.get(key) is not None}
     if _THETA in parameters and loose.get(_THETA) == default.get(_THETA):
         loose.pop(_THETA, None)

@@ -100,7 +100,7 @@ class Serving:
         yield from self._row_tiles(SdpaSpec(key_size, heads, heads, value_size, dtype))
 
     def _indexer(self, indexer: Indexer, dtype: str) -> Iterator[Spec]:
-        """Its cache is 16-bit or packed, whatever the layer's is."""
+        """Lists the indexer's kernels. Its cache is 16-bit or packed, whatever the layer's is."""
         for q_dtype, stored in ((dtype, dtype), (dtype, PACKED), (PACKED, PACKED)):
             yield IndexScoresSpec(indexer.num_heads, indexer.head_size, q_dtype, stored, self.page_size)
             yield AppendIndexSpec(indexer.head_size, dtype, stored)

@@ -35,7 +35,9 @@ def hf_module(name: str) -> ModuleType:
 
 
 def load(source: Any, beside: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """The config's keys, in a dict that the caller may change, and then those of the files `beside` it that exist."""
+    """Returns the config's keys, in a dict that the caller may change, and then those of the files `beside` it that
+    exist.
+    """
     if hasattr(source, "to_dict"):
         source = source.to_dict()
     if isinstance(source, Mapping):
@@ -52,7 +54,7 @@ def load(source: Any, beside: Sequence[str] = ()) -> list[dict[str, Any]]:
 
 
 def is_hub_name(name: str, folder: Path) -> bool:
-    """Whether it has that form, and neither names nor points into something in `folder`."""
+    """Tells whether it has that form, and neither names nor points into something in `folder`."""
     if not _HUB_NAME.fullmatch(name) or name.lower().endswith(_FILE_SUFFIXES):
         return False
     return not os.path.lexists(folder / name.partition("/")[0])

@@ -34,7 +34,7 @@ _WINDOW_KEYS = ("sliding_window", "use_sliding_window", "max_window_layers", "la
 
 
 def unwrap(outer: dict[str, Any]) -> dict[str, Any]:
-    """A config that is no known wrapper's is returned as it is."""
+    """Returns the config of a wrapper's decoder. A config that is no known wrapper's is returned as it is."""
     name = outer.get("model_type")
     if not isinstance(name, str) or ALIASES.get(name, name) in FAMILIES:
         return outer

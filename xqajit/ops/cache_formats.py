@@ -33,11 +33,11 @@ class CacheFormat:
         return size * self.bits // 8
 
     def token_bytes(self, size: int) -> int:
-        """Of one head, with its block scales."""
+        """Returns the bytes of one head of a token, with its block scales."""
         return self.row_bytes(size) + (size // self.block_size if self.block_size else 0)
 
     def row_alignment(self, size: int) -> int:
-        """16 bytes, but for an 8-bit head that is not a multiple of 16 itself."""
+        """Returns a row's alignment: 16 bytes, or 8 for an 8-bit head that is not a multiple of 16."""
         return 8 if self.row_bytes(size) % 16 == 8 else 16
 
     def for_model(self, _dtype: str) -> "CacheFormat":

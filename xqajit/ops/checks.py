@@ -41,7 +41,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def invariance(value: Any) -> tuple[bool, bool]:
-    """Whether `batch_invariant` is on, and whether it holds for each token."""
+    """Tells whether `batch_invariant` is on, and whether it holds for each token."""
     by_token = isinstance(value, str) and value == "tokens"
     if not by_token and not isinstance(value, bool | np.bool_):
         raise InputError(f'batch_invariant={value!r} must be True, False or "tokens"')
@@ -55,7 +55,7 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
 
 
 def stored_type(view: View, kv_dtype: object = None) -> str:
-    """What an array's bytes mean: uint8 stands for fp8."""
+    """Returns what an array's bytes mean: uint8 stands for fp8."""
     if kv_dtype is None:
         return "float8_e4m3" if view.dtype == "uint8" else view.dtype
     stated = dtypes.parse("kv_dtype", kv_dtype, (*dtypes.HALVES, *dtypes.QUANTIZED), InputError)
@@ -73,7 +73,7 @@ class Scale(Block):
 
 
 def scale(name: str, value: Any, dtype: str, heads: int = 1) -> Scale:
-    """The scale of an array whose stored type is `dtype`: one value, or one for each of `heads`."""
+    """Returns the scale of an array whose stored type is `dtype`: one value, or one for each of `heads`."""
     if value is None:
         return Scale(value=1.0, values=None, stride=0)
     if dtype not in _SCALED and (isinstance(value, View) or real(name, value) != 1.0):
@@ -88,7 +88,7 @@ def scale(name: str, value: Any, dtype: str, heads: int = 1) -> Scale:
 
 
 def optional_count(name: str, value: Any, lowest: int = 1) -> int | None:
-    """A window, a chunk or a look-ahead. One beyond any length means the same as the longest."""
+    """Returns a window, a chunk or a look-ahead. One beyond any length means the same as the longest."""
     _refuse_as_off(name, value, lowest)
     return None if value is None else min(integer(name, value, lowest, 2**63 - 1), INT_MAX)
 

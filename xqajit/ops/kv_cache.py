@@ -71,7 +71,10 @@ def kv_cache(
     packed: bool = False,
     block_scales: tuple[object, object] = (None, None),
 ) -> KvCache:
-    """`dtype` is the type of the queries, or of the tokens to store. Packed keys come back as one page."""
+    """Checks a KV cache's arguments.
+
+    `dtype` is the type of the queries, or of the tokens to store. Packed keys come back as one page.
+    """
     heads_first = checks.choice("kv_layout", kv_layout, ("NHD", "HND")) == "HND"
     axes = ("pages", *(("heads", "tokens") if heads_first else ("tokens", "heads")), "head_size")[packed:]
     k = array("k_cache", k_cache, (dtype, *dtypes.QUANTIZED, "uint8"), axes, written=written)
@@ -89,7 +92,7 @@ def kv_cache(
 
 
 def latent_cache(value: object, kv_dtype: object, size: int, *, written: bool = False) -> tuple[View, CacheFormat]:
-    """MLA's `[pages, page_size, size]`, which comes back with an axis for its one head."""
+    """Checks MLA's `[pages, page_size, size]` cache, and returns it with an axis for its one head."""
     axes = ("pages", "page_size")
     cache = array("kv_cache", value, (*_PLAIN, "uint8"), written=written)
     stored = _format_of(cache, kv_dtype, RECORDS, _BYTES)
@@ -105,7 +108,7 @@ def _head_size(cache: View, stored: CacheFormat) -> int:
 
 
 def _format_of(cache: View, kv_dtype: object, packed: str, packed_types: Sequence[str]) -> CacheFormat:
-    """`packed` is the one format that the op takes beside the plain types."""
+    """Returns the cache's format. `packed` is the one format that the op takes beside the plain types."""
     if kv_dtype is None or dtypes.parse("kv_dtype", kv_dtype, (*_PLAIN, packed), InputError) != packed:
         return FORMATS[checks.stored_type(cache, kv_dtype)]
     if cache.dtype not in packed_types:

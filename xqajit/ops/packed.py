@@ -10,7 +10,7 @@ _ROTARY_AT = RECORD_BYTES - 2 * RECORD_ROTARY
 
 
 def pack_records(tokens: np.ndarray) -> np.ndarray:
-    """`[..., 576]` or `[..., 512]` as fp8_ds_mla. A NaN spoils its group."""
+    """Packs `[..., 576]` or `[..., 512]` as fp8_ds_mla. A NaN makes its whole group NaN."""
     leading = tokens.shape[:-1]
     groups = tokens[..., :RECORD_LATENT].astype(np.float32).reshape(*leading, -1, RECORD_GROUP)
     least = np.maximum(np.abs(groups).max(-1, keepdims=True) / np.float32(448), 1e-4)
@@ -22,7 +22,7 @@ def pack_records(tokens: np.ndarray) -> np.ndarray:
 
 
 def unpack_records(records: np.ndarray) -> np.ndarray:
-    """float64 `[..., 576]`."""
+    """Unpacks fp8_ds_mla records to float64 `[..., 576]`."""
     parts = zip(
         np.split(records, [RECORD_LATENT, _ROTARY_AT], -1), (_E4M3, np.float32, ml_dtypes.bfloat16), strict=True
     )
@@ -32,7 +32,7 @@ def unpack_records(records: np.ndarray) -> np.ndarray:
 
 
 def pack_nvfp4(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The data and the block scales, both uint8, of values that are already divided by the cache's scale."""
+    """Returns the data and the block scales, both uint8, of values that are already divided by the cache's scale."""
     blocks = values.astype(np.float64).reshape(*values.shape[:-1], values.shape[-1] // NVFP4_BLOCK, NVFP4_BLOCK)
     scales = np.minimum(np.abs(blocks).max(-1, keepdims=True) / 6, 448).astype(_E4M3)
     units = scales.astype(np.float64)
@@ -42,6 +42,6 @@ def pack_nvfp4(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def unpack_nvfp4(data: np.ndarray, block_scales: np.ndarray) -> np.ndarray:
-    """In float64, without the cache's scale."""
+    """Unpacks NVFP4 to float64, without the cache's scale."""
     codes = np.stack([data & 15, data >> 4], -1).reshape(*data.shape[:-1], 2 * data.shape[-1])
     return codes.view(_E2M1).astype(np.float64) * block_scales.view(_E4M3).astype(np.float64).repeat(NVFP4_BLOCK, -1)

@@ -9,12 +9,12 @@ RUN_BYTES = 16
 
 
 def width(dtype: str) -> int:
-    """The elements in the widest access."""
+    """Returns the elements in the widest access."""
     return RUN_BYTES // dtypes.itemsize(dtype)
 
 
 def are_wide(*views: View | None) -> bool:
-    """Whether every row of these arrays is a whole number of aligned 16-byte runs."""
+    """Tells whether every row of these arrays is a whole number of aligned 16-byte runs."""
     return all(view.alignment == RUN_BYTES and view.shape[-1] % width(view.dtype) == 0 for view in views if view)
 
 

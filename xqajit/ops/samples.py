@@ -7,7 +7,7 @@ from xqajit.ops.cases import poison
 
 
 def padded(values: np.ndarray, *, aligned: bool = True) -> np.ndarray:
-    """The same values with poison around each row. Unless `aligned`, the rows start at odd elements."""
+    """Returns the same values with poison around each row. Unless `aligned`, the rows start at odd elements."""
     size, margin = values.shape[-1], 16 if aligned else 1
     view = poison((*values.shape[:-1], size + 2 * margin), values.dtype)[..., margin : margin + size]
     view[...] = values

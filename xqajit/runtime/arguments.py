@@ -25,7 +25,7 @@ _GROUPS = (*_SEQUENCES, ArrayGroup)
 
 
 def launch_stream(values: Iterable[Any], stream: Any) -> int:
-    """The stream that was given, or the current one of the first array, before any recipe is known."""
+    """Returns the stream that was given, or the current one of the first array, before any recipe is known."""
     if stream is not None:
         return stream_handle(stream)
     leaves = (item for value in values for item in (value if isinstance(value, _SEQUENCES) else [value]))
@@ -39,7 +39,7 @@ def launch_stream(values: Iterable[Any], stream: Any) -> int:
 def split(
     arguments: Mapping[str, Any], stream: Callable[[], int] = require_stream
 ) -> tuple[Form, Sizes, list[Any], list[int]]:
-    """The call's form and sizes, which decide its recipe, and its arrays and their addresses.
+    """Returns the call's form and sizes, which decide its recipe, and its arrays and their addresses.
 
     This runs on every unbound call.
     """

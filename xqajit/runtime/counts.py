@@ -27,7 +27,7 @@ class Trace:
 
 
 class Count:
-    """Its `expression` is Python, with a place for each operand.
+    """An integer that records what is computed from it. Its `expression` is Python, with a place for each operand.
 
     It is no subclass of int, since C code would then read its value without leaving a condition.
     """
@@ -68,27 +68,27 @@ class Count:
         return type(self.value), (self.pin(),)
 
     def pin(self) -> int:
-        """The value, which later calls must then have too."""
+        """Returns the value, which later calls must then have too."""
         self.is_pinned = bool(self == self.value)
         return self.value
 
 
 def minimum(first: int, *others: int) -> int:
-    """`min` without a branch, so that one formula serves whichever is the least."""
+    """Computes `min` without a branch, so that one formula serves whichever is the least."""
     for other in others:
         first = _apply(min, "{1} if {1} < {0} else {0}", first, other)
     return first
 
 
 def maximum(first: int, *others: int) -> int:
-    """`max` without a branch, so that one formula serves whichever is the greatest."""
+    """Computes `max` without a branch, so that one formula serves whichever is the greatest."""
     for other in others:
         first = _apply(max, "{1} if {1} > {0} else {0}", first, other)
     return first
 
 
 def peek(value: Any) -> Any:
-    """A count's value in this call, with no condition on later ones."""
+    """Returns a count's value in this call, with no condition on later ones."""
     return value.value if type(value) is Count else value
 
 

@@ -40,7 +40,7 @@ class StreamHandle:
 
 @contextmanager
 def on_device(ordinal: int) -> Iterator[None]:
-    """With a context on that device, which a new thread lacks even where the device is its current one.
+    """Makes the device current, with a context, which a new thread lacks even where the device is its current one.
 
     Choosing a device binds its primary context. So a caller's own, such as a green context, is used where it is on
     that device, and is current again afterwards in any case.

@@ -55,12 +55,14 @@ def probe() -> Driver:
 
 
 def present_archs() -> list[str]:
-    """The architectures of the visible GPUs, each once."""
+    """Returns the architectures of the visible GPUs, each once."""
     return list(dict.fromkeys(probe().archs))
 
 
 def ordinal_of(number: int) -> int | None:
-    """The first GPU of an architecture, by its number: the driver's names lack the suffix of a build, as in sm_90a."""
+    """Returns the first GPU of an architecture, by its number: the driver's names lack the suffix of a build, as in
+    sm_90a.
+    """
     return next((ordinal for ordinal, name in enumerate(probe().archs) if name == f"sm_{number}"), None)
 
 

@@ -55,7 +55,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def gpu_of(producer: Any) -> int | None:
-    """None for the host."""
+    """Returns the producer's GPU, or None for the host."""
     kind, ordinal = producer.__dlpack_device__()
     if kind not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
         raise InputError(f"DLPack device type {int(kind)} is neither the host nor a CUDA GPU")
@@ -63,7 +63,7 @@ def gpu_of(producer: Any) -> int | None:
 
 
 def export_to(producer: Any, gpu: int, stream: int) -> Any:
-    """A capsule, with the producer's pending work ordered before `stream`."""
+    """Returns a capsule, with the producer's pending work ordered before `stream`."""
     capturing = stream > LEGACY_STREAM and _is_capturing(gpu, stream)  # a graph cannot wait for work outside it
     with suppress(Exception):  # JAX refuses −1, and TensorFlow any stream, each with an error of its own
         return _export(producer, stream=_UNORDERED if capturing else stream or LEGACY_STREAM)
@@ -92,7 +92,9 @@ def _export(producer: Any, **options: Any) -> Any:
 def read(
     producer: Any, stream: Callable[[], int]
 ) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, str, int, bool]:
-    """Address, shape, strides in elements (None where dense), type, device (−1 for the host) and writability."""
+    """Returns address, shape, strides in elements (None where dense), type, device (−1 for the host) and
+    writability.
+    """
     gpu = gpu_of(producer)
     capsule = _export(producer) if gpu is None else export_to(producer, gpu, stream())
     name = _capsule_name(capsule)

@@ -35,7 +35,7 @@ def allows_dependent_launch() -> bool:
 
 @lru_cache(_CONFIGS_KEPT)  # filling one in takes longer than all the rest of a launch
 def launch_config(grid: tuple[int, int, int], threads: int, shared_bytes: int, stream: int, dependent: bool) -> Any:
-    """For `cuLaunchKernelEx`."""
+    """Builds the configuration that `cuLaunchKernelEx` takes."""
     config = cuda.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
@@ -50,7 +50,7 @@ def launch_config(grid: tuple[int, int, int], threads: int, shared_bytes: int, s
 
 
 def capture_of(stream: int) -> tuple[int, Any]:
-    """The number of the capture that a capturing stream is in, and its graph."""
+    """Returns the number of the capture that a capturing stream is in, and its graph."""
     _, number, graph, *_ = _call("cuStreamGetCaptureInfo", stream)
     return int(number), graph
 
@@ -70,7 +70,7 @@ class GraphWatch:
         _call("cuGraphRetainUserObject", graph, token, 1, int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
 
     def ended(self) -> bool:
-        """Not to be asked again once it is true."""
+        """Tells whether the graph is gone. It must not be asked again once it is true."""
         if _LIBC.sem_trywait(self._semaphore):
             return False
         _LIBC.free(self._semaphore)
@@ -89,7 +89,10 @@ def relaxed_capture() -> Iterator[None]:
 
 @cache
 def _tensor_map_encoder() -> Callable[..., int]:
-    """The driver's own function. It wants a map aligned to 64 bytes, and the bindings' wrapper aligns one to 16."""
+    """Returns the driver's own function.
+
+    It wants a map aligned to 64 bytes, and the bindings' wrapper aligns one to 16.
+    """
     address, _ = _call("cuGetProcAddress", b"cuTensorMapEncodeTiled", _TENSOR_MAPS_SINCE, 0)
     if not address:
         raise DeviceError("the driver lacks cuTensorMapEncodeTiled, which came with CUDA 12")
@@ -98,7 +101,7 @@ def _tensor_map_encoder() -> Callable[..., int]:
 
 
 def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
-    """The 128 bytes of a map, as a kernel argument. The thread needs a current context."""
+    """Returns the 128 bytes of a map, as a kernel argument. The thread needs a current context."""
     size, rank = _TENSOR_MAP_BYTES, len(tensor_map.dims)
     room = ctypes.create_string_buffer(2 * size)
     encoded = -(-ctypes.addressof(room) // size) * size
@@ -123,7 +126,9 @@ def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
 
 
 def mended_for_blackwell(encoded: bytes, tensor_map: TensorMap) -> bytes:
-    """The driver may mark a small tensor as large, and a copy from one that is not dense can then fault.
+    """Corrects an encoded tensor map for Blackwell.
+
+    The driver may mark a small tensor as large, and a copy from one that is not dense can then fault.
 
     Driver 595's notes list the fault, and CUTLASS and Triton clear the same bit.
     """

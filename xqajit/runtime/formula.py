@@ -74,7 +74,7 @@ class _Writer:
         return self._variables.get(id(count)) or count.expression.format(*map(self.source, count.operands))
 
     def source(self, value: Any) -> str:
-        """An expression that builds the value. The lines that it needs are written first."""
+        """Returns an expression that builds the value. The lines that it needs are written first."""
         if type(value) is Count:
             # One of an earlier run has come out of a cache, whose key pinned it. Its expression is of other sizes.
             return self._variable(value) if value.trace is self._trace else self.source(value.value)

@@ -122,7 +122,9 @@ def _pointer_array(count: int) -> type[ctypes.Array[ctypes.c_char_p]]:
 
 
 def _file_in_memory() -> int:
-    """Through libc, since Pythons that are built for an old one, as conda's are, lack os.memfd_create."""
+    """Creates a file in memory through libc, since Pythons that are built for an old one, as conda's are, lack
+    os.memfd_create.
+    """
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"xqajit", _MFD_CLOEXEC)
     if descriptor < 0:
         raise DeviceError(f"no file in memory can be made for a kernel: {os.strerror(ctypes.get_errno())}")
@@ -130,7 +132,7 @@ def _file_in_memory() -> int:
 
 
 def _fresh_path(descriptor: int) -> str:
-    """A path to an open file that no earlier module had: CuPy memoises by path, and descriptors are reused."""
+    """Returns a path to an open file that no earlier module had: CuPy memoises by path, and descriptors are reused."""
     detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_module_numbers):b}")
     return f"/proc/self/fd/{detour}{descriptor}"
 

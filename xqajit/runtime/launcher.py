@@ -54,7 +54,7 @@ class Launcher(Protocol):
         """If the stream is capturing, keeps `memory` alive as long as the graph, whose replays will write to it."""
 
     def ready(self, step: Step, addresses: Sequence[int], stream: int) -> Callable[[], None]:
-        """A function that makes the launch, as often as it is called."""
+        """Returns a function that makes the launch, as often as it is called."""
 
 
 class HostMemoryLauncher:

@@ -29,11 +29,11 @@ class Library(ABC):
 
     @abstractmethod
     def inspect(self, array: Any, stream: Callable[[], int]) -> Inspected:
-        """`stream` gives the launch's, for a library that must be told."""
+        """Reads an array's layout and address. `stream` gives the launch's, for a library that must be told."""
 
     @abstractmethod
     def allocator(self, shape: Shape, dtype: str, device: int) -> Callable[[int], Any]:
-        """A function that makes an uninitialised array for use on a stream."""
+        """Returns a function that makes an uninitialised array for use on a stream."""
 
     @abstractmethod
     def current_stream(self, device: int) -> Callable[[], int]: ...
@@ -45,17 +45,17 @@ class Library(ABC):
     def address(self, allocated: Any) -> int: ...
 
     def export(self, allocated: Any, like: Any, stream: int) -> Any:
-        """An array from `allocator`, last written on `stream`, as the caller's kind."""
+        """Returns an array from `allocator`, last written on `stream`, as the caller's kind."""
         return allocated
 
     def reserves_for_capture(self, device: int, stream: int) -> bool:
-        """Whether memory that is allocated and freed on this capturing stream stays the graph's."""
+        """Tells whether memory that is allocated and freed on this capturing stream stays the graph's."""
         return False
 
     def view(
         self, name: str, slot: int, address: int, shape: Shape, strides: Shape, traits: Traits
     ) -> tuple[View, int]:
-        """The view and the device of an array that was inspected."""
+        """Returns the view and the device of an array that was inspected."""
         dtype, device, writable = traits
         shape, dtype, ordinal = tuple(shape), dtypes.name_of(dtype), self.ordinal(name, device)
         if dtype not in dtypes.NUMPY:
@@ -155,7 +155,7 @@ class Torch(Library):
         return allocate
 
     def pool_of(self, device: int, stream: int) -> int:
-        """The stream to allocate on, for memory that is used on `stream`.
+        """Returns the stream to allocate on, for memory that is used on `stream`.
 
         torch hands a freed block to the next request with the same handle, but every thread's own stream has one
         handle. Its other allocators know better, and so does a graph's pool.

@@ -31,7 +31,10 @@ class Overlaps:
 
     @classmethod
     def of(cls, given: Sequence[View], written: Collection[int], in_place: Collection[tuple[int, int]]) -> "Overlaps":
-        """`in_place` has the slots of each output that may take an input's place, and of that input."""
+        """Finds the pairs that must stay apart.
+
+        `in_place` has the slots of each output that may take an input's place, and of that input.
+        """
         pairs, harmless = [], []
         others = [view for view in given if view.size]
         for target in [view for view in others if view.slot in written]:
@@ -64,7 +67,7 @@ class Overlaps:
 
 
 def _rows_coincide(first: View, second: View) -> bool:
-    """Whether each row of one starts where that row of the other does, if the first ones do."""
+    """Tells whether each row of one starts where that row of the other does, if the first ones do."""
     steps = [[stride * view.itemsize for stride in view.strides[:-1]] for view in (first, second)]
     return first.shape[:-1] == second.shape[:-1] and steps[0] == steps[1]
 
@@ -82,7 +85,7 @@ def _require_distinct_elements(view: View) -> None:
 
 
 def _axes_nest(view: View) -> bool:
-    """Whether each axis steps over all those with shorter strides. That rules an overlap out for any counts."""
+    """Tells whether each axis steps over all those with shorter strides. That rules an overlap out for any counts."""
     extent = 1
     axes = [(abs(stride), size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
     for stride, size in sorted(axes, key=lambda axis: axis[0]):
@@ -104,7 +107,7 @@ def _share_a_byte(first: _Layout, second: _Layout, distance: int) -> bool:
 
 
 def _phantom(layout: _Layout, offset: int) -> np.ndarray:
-    """An array with this layout, which must never be read, nor held where a debugger would print it."""
+    """Returns an array with this layout, which must never be read, nor held where a debugger would print it."""
     _, shape, strides, itemsize = layout
     steps = tuple(stride * itemsize for stride in strides)
     interface = {"data": (_ORIGIN + offset, True), "shape": shape, "strides": steps, "typestr": f"V{itemsize}"}

@@ -18,7 +18,9 @@ Strides = Sequence[int]
 
 
 def member(kind: "str | type[Block]", count: int | str | None = None, *, name: str | None = None) -> Any:
-    """A field of a `Block`, with its C type. `count` makes an array; a word there is a size that `Params` is given.
+    """Returns a field of a `Block`, with its C type.
+
+    `count` makes an array; a word there is a size that `Params` is given.
 
     `kind` may be another block, whose own members then have a `name` such as "{}_stride" around this field's.
     """
@@ -53,7 +55,7 @@ class _Member(NamedTuple):
         return np.dtype((f"<{self.code}", (self.length,)) if self.length else f"<{self.code}")
 
     def values(self, block: Block) -> list[Any]:
-        """One for each element."""
+        """Returns the member's values, one for each element."""
         given = attrgetter(self.path)(block)
         if isinstance(given, np.ndarray | np.generic):
             given = given.tolist()
@@ -99,14 +101,14 @@ class Params:
         return f"struct Params {{\n{members}}};\n{check}"
 
     def pack(self, blocks: Iterable[Block | None]) -> tuple[list[View | None], bytes]:
-        """The pointers' views, and the bytes that follow them. A short array is filled up with zeros."""
+        """Returns the pointers' views, and the bytes that follow them. A short array is filled up with zeros."""
         given = self._by_type(blocks)
         values = [value for each in self._members for value in each.values(given[each.block])]
         pointers = self.pointer_block.size // 8
         return values[:pointers], deferred(self._scalars.pack, *values[pointers:])
 
     def _by_type(self, blocks: Iterable[Block | None]) -> dict[type[Block], Block]:
-        """None stands for a feature that is off."""
+        """Indexes the blocks by their class. None stands for a feature that is off."""
         present = list(filter(None, blocks))
         given = {type(block): block for block in present}
         if len(given) != len(present) or given.keys() != set(self._blocks):

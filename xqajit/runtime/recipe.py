@@ -44,7 +44,7 @@ class Recipe:
         returned: View | tuple[View, ...] | None,
         overlaps: Overlaps,
     ) -> "Recipe":
-        """From what an op's body has recorded."""
+        """Builds a recipe from what an op's body has recorded."""
         allocators = [deferred(library.allocator, view.shape, view.dtype, device) for view in allocated]
         used = [view for step in steps for view in step.views if view.slot in (SCRATCH, COUNTERS)]
         scratch_bytes = maximum(0, *(view.size for view in used if view.slot == SCRATCH))

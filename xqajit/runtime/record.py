@@ -37,7 +37,9 @@ class Program:
 
     @cached_property
     def dependent(self) -> bool:
-        """Whether a launch may overlap the stream's previous kernel, which only a kernel that waits for it can bear."""
+        """Tells whether a launch may overlap the stream's previous kernel, which only a kernel that waits for it can
+        bear.
+        """
         *before_waits, _ = self.ptx.split("griddepcontrol.wait")
         return any("//" not in text.rpartition("\n")[2] for text in before_waits)
 
@@ -70,7 +72,7 @@ class Step:
         return view.slot == SCRATCH and SCRATCH in self.written
 
     def buffers(self, addresses: Sequence[int]) -> list[Buffer]:
-        """The memory that this launch may touch."""
+        """Returns the memory that this launch may touch."""
         return [
             Buffer(
                 name=view.name,

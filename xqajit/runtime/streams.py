@@ -18,7 +18,7 @@ def this_thread() -> int:
 
 
 def threads_own_stream(device: int) -> int:
-    """A stream that only this thread knows. It is never destroyed, so its handle never means another."""
+    """Returns a stream that only this thread knows. It is never destroyed, so its handle never means another."""
     return _stream_of(this_thread(), device).ptr
 
 

@@ -21,7 +21,7 @@ class View:
     writable: bool = True
 
     def __repr__(self) -> str:
-        """As error messages show it."""
+        """Describes the array as error messages show it."""
         return f"an array of shape {list(self.shape)}"
 
     @property
@@ -38,12 +38,12 @@ class View:
 
     @property
     def alignment(self) -> int:
-        """The largest power of two, up to 16, that divides the address of every row."""
+        """Returns the largest power of two, up to 16, that divides the address of every row."""
         return alignment_of(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
 
     @property
     def span(self) -> tuple[int, int]:
-        """The offsets from the address to the lowest byte, and to the end of the highest."""
+        """Returns the offsets from the address to the lowest byte, and to the end of the highest."""
         if not self.size:
             return 0, 0
         ends = [0, self.itemsize]
@@ -53,7 +53,7 @@ class View:
 
 
 def alignment_of(*offsets: int) -> int:
-    """The largest power of two, up to 16, that divides them all."""
+    """Returns the largest power of two, up to 16, that divides them all."""
     bits = reduce(or_, offsets, 16)
     return bits & -bits
 

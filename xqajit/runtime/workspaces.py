@@ -70,7 +70,10 @@ class Workspaces:
         return self._captures[stream, number]
 
     def _with_own_counters(self, need: ScratchNeed, stream: int) -> Workspace:
-        """They come from the allocator, as scratch does, and cost a memset."""
+        """Returns a workspace with counters of its own.
+
+        They come from the allocator, as scratch does, and cost a memset.
+        """
         counters = need.library.allocator((COUNTER_BYTES,), "uint8", self._ordinal)(stream)
         scratch, address = need.allocate(stream), need.library.address(counters)
         with on_device(self._ordinal):

@@ -27,7 +27,7 @@ class Request:
         return expand(self._groups, arch_count)
 
     def models(self) -> dict[str, Model]:
-        """By their sources, those in manifests too."""
+        """Returns the selected models by their sources, those in manifests too."""
         return {group.source: group.model for group in self._groups if isinstance(group, ModelGroup)}
 
     @cached_property
@@ -68,7 +68,7 @@ def flag_of(name: str) -> str:
 
 
 def flags_for(spec: Spec) -> list[str]:
-    """The words that select this spec alone."""
+    """Returns the words that select this spec alone."""
     words = [] if spec.op == "decode" else ["--op", spec.op]
     for name, value in spec.chosen_fields().items():
         text = str(value).lower()

@@ -23,7 +23,7 @@ GPU_START_METHOD = "spawn"
 
 
 def check_all(kernels: Sequence[Built], cache_dir: str | None, jobs: int, timeout: int) -> Iterator[Result]:
-    """In the order in which they end."""
+    """Checks the kernels, and gives the results in the order in which they end."""
     emulated: list[Task] = []
     timed: list[Task] = []
     for built in kernels:

@@ -22,7 +22,7 @@ class Crash:
 def isolated(
     function: Callable[[Any], Any], jobs: Sequence[Any], seconds_for: Callable[[Any], float]
 ) -> Generator[Any, None, None]:
-    """Each job's result or Crash, in order. After a crash a new process goes on, since a CUDA error stays."""
+    """Yields each job's result or Crash, in order. After a crash a new process goes on, since a CUDA error stays."""
     context, done = multiprocessing.get_context("spawn"), 0
     while done < len(jobs):
         results, sender = context.Pipe(duplex=False)

@@ -27,7 +27,7 @@ class Plot:
 
 
 def plots(results: Sequence[Result]) -> list[Plot]:
-    """Those that have data."""
+    """Draws the plots that have data."""
     measures: list[tuple[str, Callable[[Result], float | None], bool]] = [
         ("Relative error against float64 (exact results are left out)", lambda result: result.error or None, True),
         ("Registers per thread", lambda result: result.built.registers, False),

@@ -46,7 +46,7 @@ class Result:
 
     @property
     def error(self) -> float | None:
-        """The largest. None unless every case gave a number."""
+        """Returns the largest error, or None unless every case gave a number."""
         errors = [case.error for case in self.cases if case.error is not None and math.isfinite(case.error)]
         return max(errors) if errors and len(errors) == len(self.cases) else None
 

@@ -1,4 +1,4 @@
-"""A process for each task: a fault on a GPU spoils its process's context, and a kernel may crash or hang."""
+"""A process for each task: a fault on a GPU corrupts its process's context, and a kernel may crash or hang."""
 
 import multiprocessing
 import signal
@@ -30,7 +30,7 @@ class _Worker(NamedTuple):
 
 
 def run_tasks(tasks: Iterable[Task], jobs: int, timeout: float, start_method: str) -> Iterator[Finished]:
-    """In the order in which they end."""
+    """Runs the tasks, and gives the results in the order in which they end."""
     context: Any = multiprocessing.get_context(start_method)
     waiting = deque(tasks)
     running: dict[Any, _Worker] = {}

@@ -38,7 +38,7 @@ class Batch:
 
 
 def typical_batches(spec: AttentionSpec) -> list[Batch]:
-    """All of them run the spec's own row tile."""
+    """Returns the batches on which a kernel is timed. All of them run the spec's own row tile."""
     shape = spec.shape()
     if shape.tokens.scattered:
         return [Batch("many", (_USUAL_SLOTS - 1,) * 2, 1), Batch("single", (_USUAL_SLOTS - 1,), 1, alone=True)]
@@ -56,7 +56,7 @@ def typical_batches(spec: AttentionSpec) -> list[Batch]:
 
 
 def host_arguments(spec: AttentionSpec, batch: Batch, l2_bytes: int) -> tuple[dict[str, Any], int]:
-    """A call's arguments, and how many copies of them must take turns for none to be found in L2."""
+    """Returns a call's arguments, and how many copies of them must take turns for none to be found in L2."""
     case = _case(replace(spec, max_q_len=batch.queries), batch)
     held = sum(value.nbytes for value in case.arguments.values() if isinstance(value, np.ndarray))
     needed = min(ceil_div(_L2_MULTIPLE * l2_bytes, case.bytes_moved), ceil_div(_MOST_BYTES, held))
@@ -95,7 +95,7 @@ def _repeated(arguments: dict[str, Any], times: int) -> dict[str, Any]:
 
 
 def _packed(arguments: dict[str, Any], count: int) -> dict[str, Any]:
-    """With q_offsets, as a server passes its queries."""
+    """Packs the queries with q_offsets, as a server passes them."""
     rows = {name: x.reshape(-1, *x.shape[2:]) for name, x in arguments.items() if name in _PER_QUERY}
     if (positions := arguments.get("positions")) is not None:
         rows["positions"] = positions.reshape(len(positions), -1)

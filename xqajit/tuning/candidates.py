@@ -21,13 +21,15 @@ _VALUES = {
 
 
 def plan_of(spec: Spec, arch: Arch) -> dict[str, Any] | None:
-    """The value that each tuning field comes to, or None for a kernel that has no such choices."""
+    """Returns the value that each tuning field comes to, or None for a kernel that has no such choices."""
     choices, names = op_of(spec).plan(spec, arch).choices, ("family", *_VALUES)
     return {name: choices[name] for name in names} if choices.keys() >= set(names) else None
 
 
 def candidates(spec: AttentionSpec, arch: Arch) -> Iterator[AttentionSpec]:
-    """Every plan but the planner's, once, and with all fields set, so that it outlives a change of the planner."""
+    """Yields every plan but the planner's, once, and with all fields set, so that it outlives a change of
+    the planner.
+    """
     seen = [None, plan_of(spec, arch)]
     for overrides in _overrides(spec):
         with suppress(SpecError):
@@ -37,7 +39,7 @@ def candidates(spec: AttentionSpec, arch: Arch) -> Iterator[AttentionSpec]:
 
 
 def _overrides(spec: AttentionSpec) -> Iterator[dict[str, Any]]:
-    """The fewest first: the planner fits the other fields around them."""
+    """Lists the overrides to try, the fewest first: the planner fits the other fields around them."""
     families = [family for family in spec.families if family != "auto" and spec.family in ("auto", family)]
     for count in range(len(_VALUES) + 1):
         for names in combinations(_VALUES, count):

@@ -40,7 +40,9 @@ class Contest:
     timeout: float
 
     def entrants(self, planned: AttentionSpec, most: int) -> tuple[list[AttentionSpec], list[Outcome]]:
-        """The planner's plan and compiled candidates without a stack frame, `most` in all; and those that failed."""
+        """Returns the planner's plan and compiled candidates without a stack frame, `most` in all; and those that
+        failed.
+        """
         supply, waiting = Supply(self.cache_dir), candidates(planned, self.arch)
         entrants, failed = [planned], list[Outcome]()
         while specs := list(islice(waiting, most - len(entrants) - len(failed))):

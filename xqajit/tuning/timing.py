@@ -22,7 +22,10 @@ class Replay:
 
 
 def seconds_per_call(replays: Sequence[Replay], stream: Any) -> list[float]:
-    """The median for each. They alternate, so that a GPU which warms up or slows down favours none."""
+    """Returns the median time of each replay.
+
+    They alternate, so that a GPU which warms up or slows down favours none.
+    """
     from cupy.cuda import get_elapsed_time
 
     marks = []

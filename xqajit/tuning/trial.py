@@ -25,7 +25,10 @@ _FP8 = [dtypes.NUMPY[name] for name in dtypes.FP8]
 
 
 class WrongResult(Error):
-    """It ends the process too, since the plan may have spoilt memory that the next one would read."""
+    """A plan gave a wrong result.
+
+    That ends the process too, since the plan may have damaged memory that the next one would read.
+    """
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class _LoadedBatch:
         return [partial(kernel, **arguments) for arguments in self._turns]
 
     def _rows(self, calls: list[Callable[[], object]]) -> np.ndarray:
-        """A sample of the first call's result."""
+        """Returns a sample of the first call's result."""
         out = self._turns[0]["out"]
         out.set(self._unwritten.view(out.dtype))
         calls[0]()

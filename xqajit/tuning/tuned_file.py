@@ -21,7 +21,9 @@ class TunedFile:
         self._entries = {spec.tuning_key(): spec for spec in (read_manifest(path) if path.exists() else ())}
 
     def include(self, specs: Iterable[Spec]) -> None:
-        """So that the file lists the whole selection for `xqajit warm`, wherever the run is stopped."""
+        """Adds these specs, so that the file lists the whole selection for `xqajit warm`, wherever the run
+        is stopped.
+        """
         for spec in specs:
             self._entries.setdefault(spec.tuning_key(), spec)
         self._write()

@@ -63,7 +63,9 @@ def copy_bulk(op: Operation) -> Step:
 
 @lru_cache(maxsize=64)
 def _box_chunks(box: tuple[int, ...], itemsize: int) -> np.ndarray:
-    """The coordinates, [axis, chunk], of the first element of each 16-byte chunk of a box, in shared-memory order."""
+    """Returns the coordinates, [axis, chunk], of the first element of each 16-byte chunk of a box, in shared-memory
+    order.
+    """
     per_chunk = 16 // itemsize
     coordinates = np.indices((*box[:0:-1], box[0] // per_chunk)).reshape(len(box), -1)[::-1].copy()
     coordinates[0] *= per_chunk

@@ -36,7 +36,10 @@ _COMBINATIONS = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_x
 
 
 def _comparison(op: Operation, name: str) -> Comparison:
-    """For a packed pair, the result has two elements a thread."""
+    """Builds the comparison that an instruction's modifiers name.
+
+    For a packed pair, the result has two elements a thread.
+    """
     if name in INTEGERS:
         return _OF_INTEGERS[op.require(*_OF_INTEGERS)]
     compare, element, flushes = _OF_FLOATS[op.require(*_OF_FLOATS)], element_type(name), op.take("ftz")

@@ -107,7 +107,7 @@ def _to_integer(op: Operation, result: str, source: str) -> Conversion:
 
 
 def _to_float(op: Operation, result: str, source: str) -> Conversion:
-    """The conversion returns bit patterns."""
+    """Builds a conversion to a float type, which returns bit patterns."""
     element, bits, flushes = element_type(result), UNSIGNED[TYPES[result].itemsize], bool(op.take("ftz"))
     rounding = op.take(*ROUNDINGS, *_TO_WHOLE) or "rn"
     stages = [_widening(source, flushes)]

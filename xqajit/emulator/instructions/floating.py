@@ -28,7 +28,7 @@ _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def _rounded(op: Operation, function: Callable[..., np.ndarray], count: int, rounding: str = "") -> Step:
-    """A step that widens each element, applies `function`, and rounds."""
+    """Returns a step that widens each element, applies `function`, and rounds."""
     name = op.type(*_ARITHMETIC_TYPES)
     element, packed, flushes = element_type(name), TYPES[name], op.take("ftz")
     if name == "f64" and rounding not in ("", "rn"):
@@ -54,7 +54,7 @@ def _clamped(op: Operation, function: Callable[..., np.ndarray]) -> Callable[...
 
 
 def _add_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A float64 sum that is made odd where it is inexact, so that a directed rounding of it is still right."""
+    """Returns a float64 sum that is made odd where it is inexact, so that a directed rounding of it is still right."""
     total = a + b
     part = total - a
     error = (a - (total - part)) + (b - part)

@@ -24,7 +24,10 @@ def _unsigned(values: np.ndarray) -> np.ndarray:
 
 
 def _low_bits(count: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """NumPy shifts everything out at counts beyond the width, so these give all ones."""
+    """Returns masks of the lowest bits.
+
+    NumPy shifts everything out at counts beyond the width, so these give all ones.
+    """
     return ~(~np.zeros(1, dtype) << count.astype(dtype))
 
 
@@ -220,7 +223,7 @@ def mask_or_extend(op: Operation) -> Step:
 
 @lru_cache(maxsize=64)
 def _plan_permutation(selectors: bytes) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each result byte's place in a and b laid end to end, and whether it is a sign. Selectors seldom vary."""
+    """Returns each result byte's place in a and b laid end to end, and whether it is a sign. Selectors seldom vary."""
     choices = np.frombuffer(selectors, np.uint32)[:, None] >> np.arange(0, 16, 4)
     signs, own_bytes = (choices & 8 != 0).ravel(), 4 * np.arange(len(choices))[:, None]
     return (own_bytes + (choices & 3) + (choices & 4) * len(choices)).ravel(), signs if signs.any() else None

@@ -26,7 +26,7 @@ def widener(name: str) -> Callable[[np.ndarray], np.ndarray]:
 def matrix_places(
     fragment: Callable[[int, int], Coordinates], registers: int, per_register: int, warps: int
 ) -> np.ndarray:
-    """Indices that turn a block's concatenated registers into one matrix per warp."""
+    """Returns indices that turn a block's concatenated registers into one matrix per warp."""
     rows, columns = fragment(registers, per_register)
     places = np.empty((warps, rows.max() + 1, columns.max() + 1), np.intp)
     values = np.arange(warps * rows.size).reshape(registers, warps, WARP, per_register)
@@ -36,7 +36,7 @@ def matrix_places(
 
 @cache
 def accumulator_places(columns: int, warps: int) -> np.ndarray:
-    """Indices that turn one 16-row matrix per warp into [register, thread]."""
+    """Returns indices that turn one 16-row matrix per warp into [register, thread]."""
     row, column = accumulator_fragment(columns)
     places = np.arange(warps * 16 * columns).reshape(warps, 16, columns)[:, row, column]
     return places.swapaxes(0, 1).reshape(columns // 2, warps * WARP)

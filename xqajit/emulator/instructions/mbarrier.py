@@ -12,7 +12,7 @@ Grouping = Callable[[Lanes], Iterator[tuple[int, np.ndarray]]]
 
 
 def _by_address(op: Operation, text: str) -> Grouping:
-    """A function that yields each mbarrier's address with the threads that name it."""
+    """Returns a function that yields each mbarrier's address with the threads that name it."""
     op.type("b64")
     find_addresses = op.shared_addresses(text, op.take_space("shared"))
 

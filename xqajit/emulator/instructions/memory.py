@@ -16,7 +16,7 @@ _PRIORITIES = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "
 
 
 def take_cache_policy(op: Operation) -> int:
-    """Returns how many operands the policy adds."""
+    """Consumes a cache-policy modifier, and returns how many operands it adds."""
     return 1 if op.take("L2::cache_hint") else 0
 
 
@@ -35,7 +35,7 @@ def _take_access(op: Operation, ordering: str) -> Access:
 
 
 def _take_shape(op: Operation, registers: str) -> tuple[str, int]:
-    """The element type, as an integer type where it has one, and the width of the whole access."""
+    """Returns the element type, as an integer type where it has one, and the width of the whole access."""
     name, count = op.type(), int(op.take("v2", "v4")[1:] or 1)
     width = count * TYPES[name].itemsize
     if width > 16 or count != len(elements(registers)):

@@ -127,7 +127,7 @@ class Operation:
         return self.machine.registers.find(self.statement.scope, text)
 
     def source(self, text: str, type_name: str) -> np.ndarray:
-        """A live view of a register, or an array of a constant."""
+        """Returns a live view of a register, or an array of a constant."""
         dtype, machine = TYPES[type_name], self.machine
         if text[0] not in "-0123456789":
             if register := self.register(text):
@@ -141,7 +141,7 @@ class Operation:
         return machine.registers.constant(literal_bits(text, dtype), dtype)
 
     def predicate(self, text: str) -> Callable[[], np.ndarray]:
-        """A predicate operand, which may be negated."""
+        """Returns a predicate operand, which may be negated."""
         flags = self.source(text.lstrip("!"), "pred")
         return flags.__invert__ if text[0] == "!" else lambda: flags
 
@@ -149,7 +149,10 @@ class Operation:
         return literal_bits(text, TYPES["u32"])
 
     def target(self, text: str, type_name: str) -> np.ndarray:
-        """A register to write. One that is wider than an integer type is returned whole, so that values extend."""
+        """Returns a register to write.
+
+        One that is wider than an integer type is returned whole, so that values extend.
+        """
         dtype = TYPES[type_name]
         if text == "_":
             return np.empty(self.machine.size, dtype)
@@ -174,7 +177,7 @@ class Operation:
         return match[1], int((match[2] or "0").replace(" ", ""), 0)
 
     def addresses(self, text: str, space: str) -> Addresses:
-        """A function that returns the active lanes' addresses as a new int64 array."""
+        """Returns a function that returns the active lanes' addresses as a new int64 array."""
         base, offset = self.split_address(text)
         register = self.register(base)
         if register and (register.itemsize == 4 or space == "shared"):  # these wrap at 32 bits

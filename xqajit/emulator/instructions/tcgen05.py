@@ -152,7 +152,7 @@ def fence_after(op: Operation) -> Step:
 
 
 def _read_shared(machine: Machine, descriptor: int, product: Product, is_a: bool, thread: int) -> np.ndarray:
-    """[row of A or column of B, k]."""
+    """Reads an operand from shared memory, as [row of A or column of B, k]."""
     count, transposed = (product.rows, product.transposed_a) if is_a else (product.columns, product.transposed_b)
     # But for its version in bits 46 to 48, and a further swizzle and address mode, it is wgmma's descriptor.
     if descriptor >> 46 & 0xFFFF != 1:

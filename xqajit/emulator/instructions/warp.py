@@ -71,7 +71,7 @@ def vote(op: Operation) -> Step:
 
 
 def _member_flags(masks: np.ndarray, lanes: Lanes) -> np.ndarray:
-    """For each thread, which of its warp's 32 lanes take part with it."""
+    """Returns for each thread, which of its warp's 32 lanes take part with it."""
     return np.unpackbits((masks & lanes.ballots).view(np.uint8), bitorder="little").view(bool).reshape(-1, WARP)
 
 
@@ -115,7 +115,7 @@ def active_mask(op: Operation) -> Step:
 
 @models("elect.sync")
 def elect(op: Operation) -> Step:
-    """The lowest member wins."""
+    """Elects one lane of each warp: the lowest member."""
     destination, members = op.operands(2)
     (target, elected), masks, own = _value_and_flag(op, destination), op.source(members, "b32"), op.machine.lane_ids
 

@@ -48,7 +48,7 @@ def multiply_accumulate(op: Operation) -> Step:
     widen_a, widen_b, d_places = widener(a_type), widener(b_type), accumulator_places(columns, 4)
 
     def read_a(first: int, agent: int) -> np.ndarray:
-        """[warp, row, k]. Each warp reads only its own 16 rows."""
+        """Reads operand A as [warp, row, k]. Each warp reads only its own 16 rows."""
         if in_registers:
             words = np.concatenate([register[first : first + WARPGROUP] for register in a_operand])
             return widen_a(words).take(matrix_places(a_fragment, 4, 4 // itemsize, 4))

@@ -43,7 +43,7 @@ def check_range(space: str, addresses: np.ndarray, width: int, threads: np.ndarr
 
 
 def gather(memory: np.ndarray, offsets: np.ndarray, width: int) -> np.ndarray:
-    """The `width` elements at each offset, which is a multiple of `width`."""
+    """Returns the `width` elements at each offset, which is a multiple of `width`."""
     return memory.reshape(-1, width).take(offsets >> width.bit_length() - 1, axis=0)
 
 
@@ -56,7 +56,7 @@ def scatter(memory: np.ndarray, offsets: np.ndarray, data: np.ndarray) -> None:
 def check_collisions(
     space: str, memory: np.ndarray, offsets: np.ndarray, data: np.ndarray, threads: np.ndarray
 ) -> None:
-    """After one instruction stored to an address twice: harmless only if the values agree."""
+    """Checks an instruction that stored to one address twice, which is harmless only if the values agree."""
     lost = (gather(memory, offsets, data.shape[1]) != data).any(axis=1)
     if lost.any():
         at = lost.argmax()

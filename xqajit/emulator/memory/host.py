@@ -107,7 +107,7 @@ class GlobalMemory:
             self._traffic.bytes_written += width * distinct_per_warp(addresses, threads)
 
     def _locate(self, addresses: np.ndarray, width: int, threads: np.ndarray) -> tuple[_Region, int, int]:
-        """The region of the lowest address, and the range that the accesses span."""
+        """Returns the region of the lowest address, and the range that the accesses span."""
         lowest = int(addresses.argmin())
         low = int(addresses[lowest])
         place = bisect_right(self._starts, low) - 1

@@ -35,7 +35,10 @@ def flash_attn_func(
     return_softmax_lse: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Result:
-    """q is `[B, S, Hq, D]`, k `[B, Skv, Hkv, D]` and v `[B, Skv, Hkv, Dv]`. The log-sum-exp is `[B, Hq, S]`."""
+    """Computes attention over dense arrays, as FlashAttention's function of this name does.
+
+    q is `[B, S, Hq, D]`, k `[B, Skv, Hkv, D]` and v `[B, Skv, Hkv, Dv]`. The log-sum-exp is `[B, Hq, S]`.
+    """
     arguments.refuse_training(dropout_p, return_attn_probs)
     arguments.require_tensors(4, q=q, k=k, v=v)
     options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
@@ -65,7 +68,10 @@ def flash_attn_varlen_func(
     return_softmax_lse: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Result:
-    """q is `[total, Hq, D]`; k and v are packed likewise, or paged with a table. The log-sum-exp is `[Hq, total]`."""
+    """Computes attention over sequences of several lengths, as FlashAttention's function of this name does.
+
+    q is `[total, Hq, D]`; k and v are packed likewise, or paged with a table. The log-sum-exp is `[Hq, total]`.
+    """
     arguments.refuse_training(dropout_p, return_attn_probs)
     options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
     arguments.require_tensors(1, cu_seqlens_q=cu_seqlens_q)
@@ -150,6 +156,6 @@ def flash_attn_with_kvcache(
 
 
 def _is_one_step(queries: Tokens, new: Tokens, keys: Keys, options: Options) -> bool:
-    """Whether the attention kernel can store the new tokens itself, which it does for one with each query."""
+    """Tells whether the attention kernel can store the new tokens itself, which it does for one with each query."""
     alike = queries.offsets is None and new.offsets is None and new.x.shape[1] == queries.x.shape[1]
     return alike and keys.is_native and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)

@@ -107,7 +107,7 @@ class Options:
 
     @property
     def is_local(self) -> bool:
-        """Whether a query's position decides which keys it sees."""
+        """Tells whether a query's position decides which keys it sees."""
         return (self.left, self.right, self.chunk) != (None, None, None)
 
 
@@ -141,14 +141,14 @@ class Tokens:
 
     @cached_property
     def packed_counts(self) -> Tensor:
-        """Each sequence's tokens; -1 from the first offset on that decreases or lies outside x."""
+        """Returns each sequence's tokens; -1 from the first offset on that decreases or lies outside x."""
         assert self.offsets is not None
         starts, ends = self.offsets[:-1], self.offsets[1:]
         bad = (starts < 0) | (ends < starts) | (ends > len(self.x))
         return torch.where(bad.cumsum(0) == 0, ends - starts, -1)
 
     def places(self) -> tuple[Tensor, Tensor]:
-        """Each token's sequence, and its index there, which is negative for a token that belongs to none."""
+        """Returns each token's sequence, and its index there, which is negative for a token that belongs to none."""
         rows = torch.arange(len(self.x), device=self.x.device)
         if self.offsets is None:
             indices = torch.arange(self.x.shape[1], device=self.x.device)
@@ -169,7 +169,7 @@ def require_tensors(axes: int | None, **tensors: object) -> None:
 
 
 def require_device(of: Tensor, **tensors: object) -> None:
-    """For those that torch reads before a kernel of ours has checked them."""
+    """Checks the device of the tensors that torch reads before a kernel of ours has checked them."""
     for name, value in tensors.items():
         if isinstance(value, Tensor) and value.device != of.device:
             raise InputError(f"{name} is on {value.device}, and q on {of.device}")
@@ -185,7 +185,10 @@ def integers(name: str, value: Tensor | None, count: int) -> Tensor | None:
 
 
 def bound(longest: int | Tensor | None, packed: Tensor) -> int | None:
-    """Models often pass `lengths.max()`. Reading it would wait for the device, and no sequence is longer than all."""
+    """Returns a bound on the sequences' lengths.
+
+    Models often pass `lengths.max()`. Reading it would wait for the device, and no sequence is longer than all.
+    """
     return len(packed) if isinstance(longest, Tensor) else longest
 
 
@@ -202,7 +205,7 @@ def table(block_table: Tensor | None, page_table: Tensor | None) -> Tensor | Non
 
 
 def typed(x: Tensor) -> Tensor:
-    """uint8 stands for e4m3, and torch would convert it as integers."""
+    """Views uint8 as e4m3, for which it stands. torch would convert it as integers."""
     return x.view(torch.float8_e4m3fn) if x.dtype == torch.uint8 else x
 
 

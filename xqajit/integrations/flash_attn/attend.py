@@ -19,7 +19,7 @@ Result = Tensor | tuple[Tensor, Tensor]
 
 
 def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Result:
-    """`new` is `k_new` and `v_new`, where the kernel stores them."""
+    """Runs the attention call. `new` is `k_new` and `v_new`, where the kernel stores them."""
     q, qv, out = dense_rows(queries.x), options.qv, options.out
     refuse_gradients(q=q, k=keys.k, v=keys.v, qv=qv, s_aux=options.sinks)
     if q.shape[-1] != keys.k.shape[-1] or not q.shape[-1]:

@@ -27,7 +27,7 @@ class Keys:
 
     @property
     def is_native(self) -> bool:
-        """Whether our kernels take its pages as they are."""
+        """Tells whether our kernels take its pages as they are."""
         if self.table is None:
             return True
         return not self.rows_as_pages and is_page_size(self.k.shape[1])
@@ -40,7 +40,10 @@ def _capacity(k: Tensor, table: Tensor | None) -> int:
 def select(
     k: Tensor, v: Tensor, table: Tensor | None, rows: Tensor | None, held: int | Tensor | None, batch: int
 ) -> Keys:
-    """The sequences of `flash_attn_with_kvcache`. `rows` picks rows of the table, or without one of the cache."""
+    """Returns the sequences of `flash_attn_with_kvcache`.
+
+    `rows` picks rows of the table, or without one of the cache.
+    """
     rows = integers("cache_batch_idx", rows, batch)
     if isinstance(held, Tensor):
         lengths = integers("cache_seqlens", held, batch)
@@ -67,7 +70,7 @@ def select(
 
 
 def in_native_pages(keys: Keys) -> Keys:
-    """The same memory, with each page cut into pieces of a power of two."""
+    """Returns the same memory, with each page cut into pieces of a power of two."""
     if keys.table is None or keys.is_native:
         return keys
     pages, size = keys.k.shape[:2]
@@ -86,7 +89,9 @@ def in_native_pages(keys: Keys) -> Keys:
 
 
 def _cut(cache: Tensor, piece: int) -> tuple[Tensor, tuple[int, int]]:
-    """A view with an entry wherever a piece starts, and how many entries lie between pages and between pieces."""
+    """Returns a view with an entry wherever a piece starts, and how many entries lie between pages and
+    between pieces.
+    """
     counts, strides = (len(cache), cache.shape[1] // piece), (cache.stride(0), piece * cache.stride(1))
     page_stride, piece_stride = (stride if count > 1 else 0 for count, stride in zip(counts, strides, strict=True))
     unit = math.gcd(page_stride, piece_stride) or 1
@@ -121,7 +126,7 @@ def append(keys: Keys, new: Tokens, values: Tensor, engine: "xqajit.Engine") -> 
 
 
 def extended(keys: Keys, new: Tokens) -> Keys:
-    """The sequences as they are once `append` has stored the new tokens."""
+    """Returns the sequences as they are once `append` has stored the new tokens."""
     assert keys.lengths is not None
     lengths = keys.lengths + (new.x.shape[1] if new.offsets is None else new.packed_counts)
     lengths = torch.where(keys.lengths < 0, -lengths.abs(), lengths)  # a bad length stays bad, and 0 is padding

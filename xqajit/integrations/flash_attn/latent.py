@@ -15,7 +15,7 @@ _WIDEST_HEAD = 512  # of decode_attention
 
 
 def joined(q: Tensor, qv: Tensor, keys: Keys) -> Keys:
-    """A view where k follows v in memory, as in a server's latent cache, and else a copy."""
+    """Returns a view where k follows v in memory, as in a server's latent cache, and else a copy."""
     k, v = keys.k, keys.v
     if k.dtype.itemsize == 1:
         raise InputError(f"qv needs 16-bit keys, as in FlashAttention, and they are {k.dtype}")
@@ -37,7 +37,7 @@ def needs_mla(keys: Keys) -> bool:
 
 
 def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse: Tensor | None, **common: Any) -> None:
-    """On `mla_decode`, which has one KV head and always a table."""
+    """Runs the attention on `mla_decode`, which has one KV head and always a table."""
     lacking = {
         "window_size": options.right or None if options.left is None else options.left,
         "attention_chunk": options.chunk,

@@ -28,7 +28,10 @@ class Tables:
         return cls(cos, sin, interleaved, starts)
 
     def __call__(self, tokens: Tokens, *, advancing: bool) -> Tokens:
-        """Unless `advancing`, all of a sequence's tokens take its first position. One beyond the tables gives NaN."""
+        """Rotates the tokens by the caller's tables.
+
+        Unless `advancing`, all of a sequence's tokens take its first position. One beyond the tables gives NaN.
+        """
         pairs, size = self.cos.shape[1], tokens.x.shape[-1]
         if 2 * pairs > size:
             raise InputError(f"rotary_cos has {pairs} pairs, and a head only {size} elements")

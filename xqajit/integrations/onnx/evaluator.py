@@ -66,7 +66,10 @@ def _unpadded(
     mask: np.ndarray | None,
     counts: np.ndarray,
 ) -> np.ndarray:
-    """Each sequence over its first keys alone. The last of them is its last query's, and the padding is never read."""
+    """Attends over each sequence's first keys alone.
+
+    The last of them is its last query's, and the padding is never read.
+    """
     batch, keys = len(q), k.shape[2]
     if counts.dtype.kind not in "iu" or counts.shape != (batch,) or np.any((counts < 0) | (counts > keys)):
         raise InputError(f"nonpad_kv_seqlen={counts.tolist()} must be {batch} integers from 0 to the {keys} keys")
@@ -91,7 +94,7 @@ def _heads(x: np.ndarray, attributes: dict[str, Any], name: str) -> np.ndarray:
 
 
 def ops_for(engine: Engine) -> list[type[OpRun]]:
-    """`OPS` on another engine than the process's default one."""
+    """Returns the operators of `OPS` for another engine than the process's default one."""
     return [type("Attention", (Attention,), {"engine": engine})]
 
 

@@ -32,25 +32,25 @@ def same(first: Sequence[Dim] | None, second: Sequence[Dim] | None) -> bool:
 
 
 def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The standard operator that makes `value`, unless it is of another type."""
+    """Returns the standard operator that makes `value`, unless it is of another type."""
     node = value.producer() if value is not None else None
     return node if node is not None and node.domain == "" and node.op_type in op_types else None
 
 
 def source(value: ir.Value | None, *op_types: str) -> ir.Value | None:
-    """That operator's first input."""
+    """Returns the first input of the standard operator that makes `value`."""
     node = producer(value, *op_types)
     return node.inputs[0] if node is not None and node.inputs else None
 
 
 def scalar(value: ir.Value | None, rank: int) -> float | None:
-    """The number that a constant holds, if broadcasting it cannot change the shape of an array of this rank."""
+    """Returns the number that a constant holds, if broadcasting it cannot change the shape of an array of this rank."""
     numbers = constant(value)
     return float(numbers.item()) if numbers is not None and numbers.size == 1 and numbers.ndim <= rank else None
 
 
 def constant(value: ir.Value | None, steps: int = _MOST_STEPS) -> np.ndarray | None:
-    """A few numbers that are stored, or computed from such and from fixed sizes, as in `q.size(-1) ** -0.5`."""
+    """Returns a few numbers that are stored, or computed from such and from fixed sizes, as in `q.size(-1) ** -0.5`."""
     if value is None or value.is_graph_input():  # a caller may override an initializer that is also an input
         return None
     if (tensor := ir.convenience.get_const_tensor(value)) is not None:
@@ -74,7 +74,7 @@ def constant(value: ir.Value | None, steps: int = _MOST_STEPS) -> np.ndarray | N
 
 
 def is_binary(value: ir.Value | None) -> bool:
-    """Whether it is a part of a stored array of zeros and ones, such as a causal buffer."""
+    """Tells whether it is a part of a stored array of zeros and ones, such as a causal buffer."""
     while (whole := source(value, "Cast", "Identity", *_SELECTIONS)) is not None:
         value = whole
     tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
@@ -82,7 +82,7 @@ def is_binary(value: ir.Value | None) -> bool:
 
 
 def _sizes(value: ir.Value | None) -> np.ndarray | None:
-    """A Shape node's result, with −1 for each size that varies."""
+    """Returns a Shape node's result, with −1 for each size that varies."""
     node = producer(value, "Shape")
     if node is None or (shape := dims(node.inputs[0])) is None:
         return None
@@ -91,7 +91,9 @@ def _sizes(value: ir.Value | None) -> np.ndarray | None:
 
 
 def before_repeating(value: ir.Value | None, whole: Sequence[Dim]) -> ir.Value | None:
-    """The grouped heads that Unsqueeze and Expand repeat into `value`, which is read as `whole = [B, H, S, D]`."""
+    """Returns the grouped heads that Unsqueeze and Expand repeat into `value`, which is read as `whole =
+    [B, H, S, D]`.
+    """
     expanded = source(value, "Reshape") or value
     single = source(expanded, "Expand")
     grouped = source(single, "Unsqueeze", "Reshape")

@@ -22,7 +22,7 @@ _IR_VERSION = 11  # the first that has Attention
 
 
 def fuse_sdpa(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
-    """A new model, and how many attention blocks in it became `Attention` nodes. It logs why others did not.
+    """Returns a new model, and how many attention blocks in it became `Attention` nodes. It logs why others did not.
 
     If there are any, its functions are inlined and its opset is 23 or later. Otherwise it is a plain copy.
     """
@@ -36,12 +36,12 @@ def fuse_sdpa(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
 
 
 def why_unfused(model: onnx.ModelProto) -> dict[str, str]:
-    """For each attention block that `fuse_sdpa` leaves, the name of its Softmax's result and the reason."""
+    """Returns for each attention block that `fuse_sdpa` leaves, the name of its Softmax's result and the reason."""
     return fuse_in_place(_read(model))[1]
 
 
 def fuse_in_place(model: ir.Model) -> tuple[int, dict[str, str]]:
-    """The number of blocks that were fused, and the reasons for the rest. Leaves the model inlined."""
+    """Returns the number of blocks that were fused, and the reasons for the rest. Leaves the model inlined."""
     passes.InlinePass()(model)
     names = {softmax.outputs[0].name for softmax in _softmaxes(model)}
     if not names:
@@ -89,7 +89,7 @@ def _name_before_upgrade(softmax: ir.Node, names: Collection[str | None]) -> str
 
 
 def _raise_opset(model: ir.Model) -> bool:
-    """Whether the model can now hold an Attention node."""
+    """Tells whether the model can now hold an Attention node."""
     if model.opset_imports.get("", 0) < OPSET:
         version_converter.convert_version(model, OPSET, fallback=True)
     model.ir_version = max(model.ir_version, _IR_VERSION)

@@ -17,7 +17,7 @@ from xqajit.ops.sdpa import SdpaSpec
 
 
 def specs(path: str | os.PathLike[str]) -> list[Spec]:
-    """What `OPS` launches for the model once it is fused. Weights in external files are not read."""
+    """Returns what `OPS` launches for the model once it is fused. Weights in external files are not read."""
     try:
         model = ir.load(path, format="protobuf")
     except OSError as error:
@@ -51,7 +51,7 @@ def _of_node(node: ir.Node) -> list[SdpaSpec]:
 
 
 def _heads(value: Any, attributes: dict[str, Any], name: str) -> tuple[int, int]:
-    """Their number and their size."""
+    """Returns the number of heads and their size."""
     match dims(value):
         case (_, int(heads), _, int(size)):
             return heads, size

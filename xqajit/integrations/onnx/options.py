@@ -36,7 +36,7 @@ def sdpa_options(attributes: Mapping[str, Any], *, wants_scores: bool) -> dict[s
 
 
 def head_count(attributes: Mapping[str, Any], name: str, width: int) -> int:
-    """For a 3-D input, whose last axis holds all the heads."""
+    """Returns the number of heads of a 3-D input, whose last axis holds them all."""
     count = attributes.get(name)
     if not count or count < 0 or width % count:
         raise SpecError(f"Attention has {name}={count}, which must divide its 3-D input's width of {width}")

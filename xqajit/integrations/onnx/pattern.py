@@ -42,7 +42,7 @@ class Masking:
 
     @property
     def is_shallow(self) -> bool:
-        """Whether it replaces scores with a number that, as an added mask, would not absorb them."""
+        """Tells whether it replaces scores with a number that, as an added mask, would not absorb them."""
         return self.op_type in ("Where", "Max") and self.number > _ABSORBING
 
 
@@ -61,7 +61,7 @@ class Block:
 
 
 def match(softmax: ir.Node) -> Block:
-    """Raises Left."""
+    """Matches an attention block, or raises Left with the reason why it cannot be fused."""
     reasons = []
     for route in routes(softmax):
         try:
@@ -99,7 +99,7 @@ def _operand(value: ir.Value, name: str) -> Operand:
 
 
 def _factor(step: Step, rank: int) -> float | None:
-    """What a Mul or a Div multiplies its operand by."""
+    """Returns what a Mul or a Div multiplies its operand by."""
     number, divides = scalar(step.other, rank), step.node.op_type == "Div"
     if not number or (divides and step.entry):
         return None
@@ -116,7 +116,7 @@ def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
 
 
 def _key(transposed: ir.Value, rank: int) -> tuple[Operand, float]:
-    """The keys with their tokens before their elements, and the factor on them."""
+    """Returns the keys with their tokens before their elements, and the factor on them."""
     transposed, factor = _unscaled(transposed)
     shape = _operand(transposed, "k").dims
     if len(shape) != rank:
@@ -148,7 +148,7 @@ def _before_flat_transposition(transposed: ir.Value, whole: Dims) -> ir.Value:
 
 
 def _views(route: Route, q: Operand, k: Operand, v: Operand) -> tuple[dict[Step, int], tuple[Dim, int] | None]:
-    """The rank of each step's operand. A Reshape may only join the batch with the heads, or part them."""
+    """Returns the rank of each step's operand. A Reshape may only join the batch with the heads, or part them."""
     ranks, shapes = {}, [q.dims]
     for step in route.steps[1:]:
         ranks[step] = len(shapes[-1])
@@ -179,7 +179,7 @@ def _require_last_axis(softmax: tuple[Step, ...], rank: int) -> None:
 def _logits(
     steps: tuple[Step, ...], ranks: dict[Step, int], scale: float
 ) -> tuple[float, float | None, tuple[Masking, ...]]:
-    """The scale, the cap and the masks. `c·tanh(a·x)` is a cap of c on the scale `a·c`."""
+    """Returns the scale, the cap and the masks. `c·tanh(a·x)` is a cap of c on the scale `a·c`."""
     softcap: float | None = None
     maskings: list[Masking] = []
     remaining = zip(steps, (*steps[1:], None), strict=False)

@@ -32,7 +32,7 @@ class _Nodes(ir.tape.Tape):
 
 
 def rewrite(block: Block) -> None:
-    """Raises Left before it changes anything."""
+    """Replaces a matched block with an Attention node, or raises Left before it changes anything."""
     op, last = _Nodes(), block.route.output
     q, k, v = (_with_heads(op, block, _ordered(op, x), len(x.dims)) for x in (block.q, block.k, block.v))
     masks = [_with_heads(op, block, each.mask, each.rank) for each in block.maskings if each.mask]
@@ -84,7 +84,7 @@ def _ordered(op: _Nodes, x: Operand) -> Operand:
 
 
 def _with_heads(op: _Nodes, block: Block, x: Operand, rank: int) -> Operand:
-    """An operand of scores that have `rank` axes, as it meets scores of four."""
+    """Returns an operand of scores that have `rank` axes, as it meets scores of four."""
     if rank == 4 or len(x.dims) < 3:
         return x
     if block.split is None or block.split[1] == 1 or x.dims[0] == 1:
@@ -118,7 +118,7 @@ def _refuse_broadcasting(q: Operand, k: Operand, v: Operand, masks: Sequence[Ope
 
 
 def _ungrouped(q: Operand, k: Operand, v: Operand) -> tuple[Operand, Operand]:
-    """k and v before their heads were repeated."""
+    """Returns k and v before their heads were repeated."""
     grouped_k, grouped_v = before_repeating(k.value, k.dims), before_repeating(v.value, v.dims)
     k_dims, v_dims = dims(grouped_k) or (), dims(grouped_v) or ()
     agree = isinstance(q.dims[_HEADS], int) and q.dims[_HEADS] == k.dims[_HEADS] == v.dims[_HEADS]
@@ -128,7 +128,7 @@ def _ungrouped(q: Operand, k: Operand, v: Operand) -> tuple[Operand, Operand]:
 
 
 def _broadcast(op: _Nodes, x: Operand, *rivals: Sequence[Operand]) -> ir.Value:
-    """x as MatMul and Add would have broadcast it, against the given rivals along each of its first three axes.
+    """Returns x as MatMul and Add would have broadcast it, against the given rivals along each of its first three axes.
 
     This adds nodes only where the graph leaves open whether x is 1 long and a rival longer.
     """
@@ -149,7 +149,7 @@ def _without_blind_rows(op: _Nodes, q: ir.Value, mask: ir.Value, dtype: ir.DataT
 
 
 def _added_mask(op: _Nodes, block: Block, masks: Sequence[ir.Value]) -> ir.Value:
-    """What the block's steps make of scores that are all zero."""
+    """Returns what the block's steps make of scores that are all zero."""
     total = zero = op.number(0, block.dtype)
     remaining = iter(masks)
     for masking in block.maskings:

@@ -30,7 +30,7 @@ class Step:
 
     @property
     def other(self) -> ir.Value:
-        """The second operand of arithmetic, or what Where puts in the first one's place."""
+        """Returns the second operand of arithmetic, or what Where puts in the first one's place."""
         return self.input((3 if self.node.op_type == "Where" else 1) - self.entry)
 
     @property
@@ -61,7 +61,7 @@ class Route:
 
 
 def weighs_values(softmax: ir.Node) -> bool:
-    """Whether it looks like attention's, and not like a classifier's or a router's."""
+    """Tells whether it looks like attention's, and not like a classifier's or a router's."""
     values = set(softmax.outputs)
     for _ in range(_MOST_STEPS_AFTER):
         users = {node for value in values for node in value.consumers() if node.op_type not in ("Shape", "TopK")}
@@ -72,7 +72,7 @@ def weighs_values(softmax: ir.Node) -> bool:
 
 
 def routes(softmax: ir.Node) -> list[Route]:
-    """There are several where a term of the scores is a product too."""
+    """Lists the routes from a product to the Softmax. There are several where a term of the scores is a product too."""
     middle = _with_wrapping(Step(softmax))
     *after, output = _downstream(middle[-1].result)
     ends = list(_upstream(middle[0].operand, (), set()))
@@ -106,7 +106,7 @@ def _with_wrapping(softmax: Step) -> tuple[Step, ...]:
 def _upstream(
     value: ir.Value, later: tuple[Step, ...], seen: set[ir.Value]
 ) -> Iterator[tuple[ir.Value, tuple[Step, ...]]]:
-    """Each value at which the operators that we know begin, with the steps from there."""
+    """Yields each value at which the operators that we know begin, with the steps from there."""
     node = producer(value, *_BEFORE)
     if node is None or len(later) == _MOST_STEPS:
         yield value, later

@@ -97,7 +97,7 @@ def _filler(node: ir.Node) -> np.ndarray:
 
 
 def _stored(value: ir.Value | None) -> np.ndarray:
-    """A constant's numbers in a row, or none."""
+    """Returns a constant's numbers in a row, or none."""
     value = source(value, "Unsqueeze") or value
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return np.zeros(0, np.int64) if tensor is None else tensor.numpy().ravel()

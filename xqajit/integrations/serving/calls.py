@@ -20,7 +20,7 @@ _STEPS_KEPT = 1024  # for every size of a batch of decodes; more would only leng
 
 @cache
 def process_engine() -> Engine:
-    """The engine that all layers of a server's process share."""
+    """Returns the engine that all layers of a server's process share."""
     return Engine()
 
 

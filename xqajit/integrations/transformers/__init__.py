@@ -14,7 +14,10 @@ BATCHING_NAME = "xqajit_flash"  # continuous batching hands offsets in place of 
 
 
 def register(engine: Engine | None = None) -> None:
-    """A later call changes the engine, for models that are already loaded too."""
+    """Registers the attention implementation "xqajit" with transformers.
+
+    A later call changes the engine, for models that are already loaded too.
+    """
     from transformers import AttentionInterface, AttentionMaskInterface
 
     from xqajit.integrations.transformers.attention import Attention

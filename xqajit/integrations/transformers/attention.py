@@ -53,7 +53,7 @@ class Attention:
         position_bias: Tensor | None = None,
         **others: Any,
     ) -> tuple[Tensor, None]:
-        """Takes [B, H, S, D] and returns [B, S, H, D]."""
+        """Computes a layer's attention from [B, H, S, D] arrays, and returns [B, S, H, D]."""
         packing = None
         if batching.is_step(others):
             key, value, packing = batching.unpack_step(module, key, value, others)

@@ -16,7 +16,7 @@ def is_step(others: dict[str, Any]) -> bool:
 def unpack_step(
     module: torch.nn.Module, key: Tensor, value: Tensor, others: dict[str, Any]
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """All keys and values, and `decode_attention`'s options. What that uses up leaves `others`."""
+    """Returns all keys and values, and `decode_attention`'s options. What that uses up leaves `others`."""
     if isinstance(others["cu_seq_lens_k"], dict):  # in older releases the cache is ours to update, which picks one
         key, value = others["cache"].update(key, value, module.layer_idx, kwargs=others)
     for name in _NOT_FOR_ATTENTION:

@@ -82,7 +82,7 @@ def describe_mask(
 
 
 def _window(rule: Callable[..., Any], size: int | None, queries: int, position: int | Tensor) -> int | None:
-    """The window of an unpadded causal rule, None if it has none, or 0 for any other rule."""
+    """Returns the window of an unpadded causal rule, None if it has none, or 0 for any other rule."""
     if rule is masking_utils.causal_mask_function:
         return None
     if not size or torch.compiler.is_compiling():  # the compiler cannot look into closures

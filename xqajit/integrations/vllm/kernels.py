@@ -29,7 +29,10 @@ def specs(
     page_size: Any = _VLLMS_CHOICE,
     features: Sequence[str] = (),
 ) -> list[Spec]:
-    """What one of `tp` ranks loads. The feature "batch_invariant" adds the kernels of VLLM_BATCH_INVARIANT=1."""
+    """Returns what one of `tp` ranks loads.
+
+    The feature "batch_invariant" adds the kernels of VLLM_BATCH_INVARIANT=1.
+    """
     if page_size is _VLLMS_CHOICE and model.hybrid:
         raise SpecError(
             "vLLM sizes a hybrid model's blocks by its recurrent state; "

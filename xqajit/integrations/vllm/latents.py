@@ -36,7 +36,7 @@ class LatentCache:
         self._append({"latent": kv_c_normed, "k_rope": k_pe.squeeze(1), "slots": slots}, self.stored(kv_cache, k_scale))
 
     def stored(self, kv_cache: Tensor, kv_scale: Tensor) -> tuple[Tensor, ...]:
-        """The layer's own tensors, as `cache_arguments` takes them."""
+        """Returns the layer's own tensors, as `cache_arguments` takes them."""
         return (kv_cache, kv_scale) if self._has_scale else (kv_cache,)
 
     def cache_arguments(self, kv_cache: Tensor, kv_scale: Tensor | None = None) -> Arguments:
@@ -48,5 +48,5 @@ class LatentCache:
 
 
 def joining_parts(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, taking q as `query_parts` gives it."""
+    """Returns `function`, taking q as `query_parts` gives it."""
     return lambda q, q_rope=None, **others: function(q if q_rope is None else (q, q_rope), **others)

@@ -32,7 +32,7 @@ _sparse_parts = joining_parts(sparse_mla)
 
 
 class XqajitSparseBackend(Supported):
-    """Of the latents' cache, and of the indexer's."""
+    """The backend of a sparse layer's latent cache, and of its indexer's cache."""
 
     supported_kv_cache_dtypes: ClassVar[list[str]] = list(SPARSE_CACHE_TYPES)
 

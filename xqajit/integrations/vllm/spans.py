@@ -12,7 +12,7 @@ class Spans(NamedTuple):
 
 
 class SpanBuffer:
-    """It stays at one address, for graphs."""
+    """Holds the image spans of a step at one address, so that a CUDA graph can read them."""
 
     def __init__(self, most_tokens: int, device: torch.device) -> None:
         self._ahead, self._is_clear = torch.zeros(most_tokens, dtype=torch.int32, device=device), True
@@ -22,7 +22,10 @@ class SpanBuffer:
         return Spans(self._ahead, batch.max_query_len - 1) if batch.max_query_len > 1 else None
 
     def fill(self, batch: Any) -> Spans | None:
-        """None where the step is plainly causal. vLLM drops or clamps the spans that would leave a window."""
+        """Writes the step's spans, and returns None where the step is plainly causal.
+
+        vLLM drops or clamps the spans that would leave a window.
+        """
         if not self._is_clear:
             self._ahead.zero_()
         runs = _runs(batch) if batch.mm_req_doc_ranges and batch.max_query_len > 1 else []
@@ -33,7 +36,7 @@ class SpanBuffer:
 
 
 def _runs(batch: Any) -> list[tuple[int, int]]:
-    """Each image's first row in the step, and its number of rows there."""
+    """Returns each image's first row in the step, and its number of rows there."""
     # The bound on the lengths is exact for a prompt, and only a prompt has images.
     offsets, lengths, runs = batch.query_start_loc_cpu.tolist(), batch.seq_lens_cpu_upper_bound.tolist(), []
     for request, spans in batch.mm_req_doc_ranges.items():

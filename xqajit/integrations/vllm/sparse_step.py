@@ -32,7 +32,7 @@ class SparseStep:
         return self.num_actual_tokens
 
     def parts(self, most_rows: int) -> Iterator[tuple[slice, StepArguments]]:
-        """The rows in runs of `most_rows`, each as a batch of its own."""
+        """Yields the rows in runs of `most_rows`, each as a batch of its own."""
         rows = self.num_actual_tokens
         if rows <= most_rows:
             yield slice(rows), self._whole

@@ -13,7 +13,10 @@ from xqajit.integrations.vllm.kernels import BLOCK_SIZES
 class Supported(AttentionBackend):
     @staticmethod
     def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[int]:
-        """Listed, since `MultipleOf` has no upper limit. vLLM splits a larger block into one of these."""
+        """Lists the block sizes, since `MultipleOf` has no upper limit.
+
+        vLLM splits a larger block into one of these.
+        """
         return list(BLOCK_SIZES)
 
     @classmethod
@@ -38,6 +41,6 @@ class Supported(AttentionBackend):
 
 
 def refuse(backend: str, **options: Any) -> None:
-    """For what a model passes to its layers, and no declaration covers."""
+    """Refuses the options that a model passes to its layers and that no declaration to vLLM covers."""
     if given := [name for name, value in options.items() if value is not None]:
         raise SpecError(f"the model's attention needs {', '.join(given)}, which {backend} does not have")

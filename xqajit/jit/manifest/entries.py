@@ -35,7 +35,7 @@ class ManifestEntry:
         return value if isinstance(value, list) else [value]
 
     def axes(self, *other_keys: str) -> Axes:
-        """The values of each key but the other keys."""
+        """Returns the values of each key but the other keys."""
         axes = {name: self.listed(name) for name in self.table if name not in other_keys}
         for name, values in axes.items():
             if not values or not all(isinstance(value, int | float | str) for value in values):
@@ -43,7 +43,7 @@ class ManifestEntry:
         return axes
 
     def kernels(self) -> KernelGroup:
-        """The kernels of a [[kernel]] entry."""
+        """Returns the kernels of a [[kernel]] entry."""
         with blaming(self.where):
             op = self.text("op", "decode")
             return KernelGroup(self.where, self.axes("op"), op)

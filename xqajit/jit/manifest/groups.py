@@ -26,7 +26,7 @@ class Group:
     axes: Axes
 
     def size(self) -> int:
-        """How many kernels are asked for, without the row tiles and whatever else a model adds."""
+        """Returns how many kernels are asked for, without the row tiles and whatever else a model adds."""
         return math.prod(map(len, self.axes.values()))
 
     def settings(self) -> Iterator[dict[str, Any]]:
@@ -67,7 +67,7 @@ class KernelGroup(Group):
 
 
 def expand(groups: Sequence[Group], arch_count: int = 1) -> list[Spec]:
-    """Each spec once, in the order given."""
+    """Returns the groups' specs, each once and in the order given."""
     _require_few(sum(group.size() for group in groups) * arch_count)
     specs: dict[Spec, None] = {}
     for group in groups:

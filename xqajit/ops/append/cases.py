@@ -85,7 +85,10 @@ def _empty(side: str, shape: Sequence[int], stored: str) -> dict[str, Any]:
 
 
 def _error(cache: np.ndarray, before: np.ndarray, new: np.ndarray, scale: Any) -> float:
-    """Over the written slots alone, since an int8 cache's poison would swamp it. The others must be as they were."""
+    """Measures the error over the written slots alone, since an int8 cache's poison would swamp it.
+
+    The others must be as they were.
+    """
     written = np.isin(np.arange(_PAGES * _PAGE_SIZE), _SLOTS).reshape(_PAGES, _PAGE_SIZE)
     if cache[~written].tobytes() != before[~written].tobytes():
         return math.inf

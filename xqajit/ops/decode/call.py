@@ -67,10 +67,11 @@ def decode_attention(
     return_lse: bool = False,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
-    """Attention over a KV cache, for decode, draft verification and prefill, alone or mixed in one batch.
+    """Computes attention over a KV cache, for decode, draft verification and prefill, alone or mixed in one batch.
 
     Args:
         q: `[B, Hq, D]`; `[B, S, Hq, D]` for S tokens each; or `[T, Hq, D]` with `q_offsets`. float16 or bfloat16.
+            Query head h uses KV head `h // (Hq/Hkv)`.
         k_cache, v_cache: `[pages, page_size, Hkv, D]`, in q's type, e4m3, e5m2 or int8. Values may have a size of
             their own, which the result then has.
         seq_lens: int32 `[B]`, including this call's query tokens, which come last. 0 is padding, and gives zeros.
@@ -247,7 +248,7 @@ def _addressing(queries: Queries, k: View, page_table: object, kv_offsets: objec
 
 
 def _cache_scale(name: str, value: object, queries: Queries, cache: KvCache) -> tuple[checks.Scale, int]:
-    """With its stride over sequences."""
+    """Returns a cache's scale, and its stride over sequences."""
     heads = cache.heads
     if not isinstance(value, View) or value.ndim != 2 or value.size == 1 or not cache.format.scaled:
         return checks.scale(name, value, cache.format.dtype, heads), 0

@@ -43,7 +43,10 @@ def cases(spec: DecodeSpec) -> Iterator[Case]:
 def build(
     spec: DecodeSpec, name: str, lens: Sequence[int], counts: int | Sequence[int], seed: int = 0, **options: Any
 ) -> Case:
-    """`lens` are the requests' lengths. `counts` is their number of queries, or one number each for q_offsets."""
+    """Builds one test case.
+
+    `lens` are the requests' lengths. `counts` is their number of queries, or one number each for q_offsets.
+    """
     rng, width = np.random.default_rng(seed), spec.beam_width
     lens = np.repeat(lens, width).tolist()
     requests = Requests(rng, lens, counts, spec.draft_mask)
@@ -92,7 +95,7 @@ def build(
 
 
 def _live_tokens(requests: Requests, index: int, appends: bool, options: dict[str, Any]) -> range:
-    """The tokens that the cache holds and some query sees."""
+    """Returns the tokens that the cache holds and some query sees."""
     length, count = requests.lens[index], requests.counts[index]
     if not length or not count:
         return range(0)

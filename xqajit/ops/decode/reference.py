@@ -1,4 +1,4 @@
-"""decode_attention in float64, on NumPy arrays of sound data."""
+"""decode_attention in float64, on NumPy arrays of valid data."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,7 @@ class Reference:
             self._lens = np.diff(self._starts)
 
     def results(self) -> tuple[np.ndarray, np.ndarray]:
-        """The output as stored, before rounding, and the log-sum-exp."""
+        """Returns the output as stored, before rounding, and the log-sum-exp."""
         out, lse = np.zeros((*self._q.shape[:-1], self.caches["v"].shape[-1])), np.full(self._q.shape[:-1], -np.inf)
         if self._get("sinks") is not None:
             lse[...] = sink_logits(self._get("sinks"))
@@ -35,7 +35,7 @@ class Reference:
         return out / self._scale("out_scale"), lse
 
     def new_tokens(self, side: str, sequence: int) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        """Where a sequence's new keys or values go, and what is stored there, before rounding."""
+        """Returns where a sequence's new keys or values go, and what is stored there, before rounding."""
         new = self._get(f"{side}_new")[self._rows(sequence)]
         tokens = np.arange(self._lens[sequence] - len(new), self._lens[sequence])
         real = self._rotated(new, sequence) if side == "k" else new.astype(np.float64)
@@ -63,7 +63,7 @@ class Reference:
         return attend(q, k, v, get("scale", q.shape[-1] ** -0.5), bias, get("softcap"), get("sinks"), edit)
 
     def _sources(self, sequence: int) -> int | np.ndarray:
-        """The sequence that holds each token."""
+        """Returns the sequence that holds each token."""
         if self._get("beam_indices") is None:
             return sequence
         width = self._get("beam_indices").shape[1]

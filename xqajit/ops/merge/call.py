@@ -60,7 +60,9 @@ def _checked_parts(outs: object, lses: object) -> tuple[list[View], list[View]]:
 
 
 def _joined_axes(shape: Sequence[int], views: Sequence[View]) -> list[tuple[int, int]]:
-    """(size, the axis whose stride it has), fastest first, with neighbours joined where all arrays step evenly."""
+    """Returns (size, the axis whose stride it has), fastest first, with neighbours joined where all arrays
+    step evenly.
+    """
     joined: list[tuple[int, int]] = []
     for axis in reversed([axis for axis, size in enumerate(shape) if size != 1]):
         size, inner = joined[-1] if joined else (0, 0)

@@ -40,7 +40,7 @@ def mla_decode(
     return_lse: bool = False,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
-    """Multi-head latent attention with absorbed weights: all heads share one key, whose first elements are the value.
+    """Computes multi-head latent attention with absorbed weights: all heads share one key, which starts with the value.
 
     Args:
         q: `[B, H, 576]`, or the pair of its 512- and 64-wide parts, with the leading axes of `decode_attention`.

@@ -1,4 +1,4 @@
-"""mla_decode in float64, on NumPy arrays of sound data."""
+"""mla_decode in float64, on NumPy arrays of valid data."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from xqajit.ops.attention.samples import held, locate, query_rows, unpack_mask
 def mla_reference(
     q: np.ndarray, kv_cache: np.ndarray, seq_lens: np.ndarray, page_table: np.ndarray, scale: float, **options: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The output and the log-sum-exp."""
+    """Returns the output and the log-sum-exp."""
     v_size, q = options.get("v_size", 512), q.astype(np.float64) * options.get("q_scale", 1.0)
     kv_cache = held(options | {"q": q, "kv_cache": kv_cache}, "kv")
     out, lse = np.zeros((*q.shape[:-1], v_size)), np.full(q.shape[:-1], -np.inf)

@@ -54,7 +54,7 @@ class LatentSpec(AttentionSpec):
 
 @dataclass(frozen=True)
 class MlaSpec(LatentSpec):
-    """The kernels of `mla_decode`."""
+    """The kernels of `mla_decode`. The fields mean what they do in `DecodeSpec`."""
 
     op: ClassVar[str] = "mla"
 

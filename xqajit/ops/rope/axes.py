@@ -13,7 +13,7 @@ SECTION_KEYS = ("mrope_section", "mrope_interleaved")
 
 
 def axes_of(given: Any, scaling: Mapping[str, Any], pairs: int) -> tuple[int, ...] | None:
-    """From `Rope`'s own field, or from the keys of Hugging Face's spelling."""
+    """Returns each pair's axis, from `Rope`'s own field or from the keys of Hugging Face's spelling."""
     listed = None if given is None else _integers("axes", given, pairs, AXES - 1)
     section, interleaved = map(scaling.get, SECTION_KEYS)
     if isinstance(interleaved, np.ndarray) or interleaved not in (None, False, True):
@@ -29,7 +29,7 @@ def axes_of(given: Any, scaling: Mapping[str, Any], pairs: int) -> tuple[int, ..
 
 
 def in_sections(section: Any, pairs: int) -> tuple[int, ...]:
-    """Time's pairs, then height's, then width's."""
+    """Lays the axes out in sections: time's pairs, then height's, then width's."""
     counts = _counts(section)
     if sum(counts) != pairs:
         raise SpecError(f"mrope_section={section!r} must add up to rotary_dim/2 = {pairs}")

@@ -13,7 +13,7 @@ _YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings":
 
 
 def over_axes(rope: Rope, positions: np.ndarray, mrope: bool) -> tuple[Rope, np.ndarray]:
-    """For an M-RoPE kernel, both get three axes that differ."""
+    """Gives the rope and the positions three axes that differ, for an M-RoPE kernel."""
     if not mrope:
         return rope, positions
     axes = np.random.default_rng(0).permutation(rope.rotary_dim // 2) % 3

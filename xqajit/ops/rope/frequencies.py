@@ -59,12 +59,12 @@ class Rope:
 
     @property
     def inv_freq(self) -> np.ndarray:
-        """float64 [rotary_dim/2]: each pair's radians per token."""
+        """Holds each pair's radians per token, as float64 `[rotary_dim/2]`."""
         return np.frombuffer(self._inv_freq, np.float64)
 
     @property
     def turns(self) -> np.ndarray:
-        """uint64 [rotary_dim/2]: the same in 2**-64 of a turn, as templates/common/rotation.cuh takes them."""
+        """Holds the frequencies in 2**-64 of a turn, as uint64 `[rotary_dim/2]`, which is how the kernels take them."""
         return np.ldexp(self.inv_freq / math.tau % 1, 64).astype(np.uint64)
 
 

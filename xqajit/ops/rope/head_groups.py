@@ -74,7 +74,7 @@ def checked_rope(rope: object, x: View) -> Rope:
 def work(
     plan: Plan, x: View, head_counts: Sequence[int], wide: bool, rope: Rope | None, positions: Positions
 ) -> tuple[int, list[Block | None]]:
-    """The grid and the shared blocks, for tokens like `x`'s that have these numbers of heads of each kind."""
+    """Returns the grid and the shared blocks, for tokens like `x`'s that have these numbers of heads of each kind."""
     tokens, groups_per_token = x.shape[0], sum(runs.ceil_div(heads, GROUP) for heads in head_counts)
     rotation = None
     if rope:

@@ -30,7 +30,7 @@ class Positions(NamedTuple):
 
     @classmethod
     def of(cls, value: object, rope: Rope | None, tokens: Sequence[int]) -> "Positions":
-        """`tokens` is the shape of one axis's positions."""
+        """Checks a call's positions. `tokens` is the shape of one axis's positions."""
         if rope is None:
             return cls()
         if not isinstance(value, View) or value.shape != (AXES, *tokens):

@@ -6,7 +6,7 @@ from xqajit.ops.rope.frequencies import Rope
 
 
 def rotate(x: np.ndarray, positions: np.ndarray, rope: Rope) -> np.ndarray:
-    """`x [T, H, D]` by `positions [T]` or `[3, T]`, with each pair as a complex number."""
+    """Rotates `x [T, H, D]` by `positions [T]` or `[3, T]`, with each pair as a complex number."""
     y, size = x.astype(np.float64), rope.rotary_dim
     real, imaginary = np.split(y[..., :size], 2, -1) if rope.style == "neox" else (y[..., :size:2], y[..., 1:size:2])
     by_pair = positions[:, None] if positions.ndim == 1 else positions[list(rope.axes or ())].T

@@ -71,7 +71,7 @@ class _Scaling:
         return (self.theta * theta_factor) ** -(np.arange(0, self.rotary_dim, 2) / self.rotary_dim)
 
     def blend(self, stretched: np.ndarray, factor: float) -> np.ndarray:
-        """Each frequency divided by `factor` where `stretched` is 1 or more, and as it is where 0 or less."""
+        """Returns each frequency divided by `factor` where `stretched` is 1 or more, and as it is where 0 or less."""
         share = np.clip(stretched, 0, 1)
         return self.frequencies() * (share / factor + (1 - share))
 

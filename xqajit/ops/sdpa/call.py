@@ -43,7 +43,7 @@ def sdpa(
     return_lse: bool = False,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
-    """Dense attention over whole arrays of float16, bfloat16 or float32.
+    """Computes dense attention over whole arrays of float16, bfloat16 or float32.
 
     Args:
         q, k, v: `[B, Hq, S, D]`, `[B, Hkv, Skv, D]` and `[B, Hkv, Skv, Dv]`.

@@ -25,7 +25,7 @@ def build(spec: SdpaSpec, name: str, batch: int, count: int, length: int, seed: 
     rng, shape = np.random.default_rng(seed), spec.shape()
 
     def tokens(heads: int, number: int, size: int) -> np.ndarray:
-        """Followed in memory by poison."""
+        """Returns random tokens that are followed in memory by poison."""
         padded = poison((batch, heads, number + 3, size), dtypes.NUMPY[spec.dtype])
         padded[:, :, :number] = random_values(rng, (batch, heads, number, size), spec.dtype)
         return padded[:, :, :number]

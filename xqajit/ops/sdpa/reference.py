@@ -10,7 +10,7 @@ from xqajit.ops.attention.reference import attend, edit_by, hide
 def sdpa_reference(
     q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | None = None, **options: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The output and the log-sum-exp."""
+    """Returns the output and the log-sum-exp."""
     k = k.swapaxes(1, 2) if options.get("key_format") == "BSHd" else k
     count, length = q.shape[2], k.shape[2]
     bias = np.zeros((*q.shape[:3], length))

@@ -46,7 +46,7 @@ class SdpaSpec(AttentionSpec):
 
     @property
     def why_scalar(self) -> str | None:
-        """What keeps this spec off the tensor cores, if anything."""
+        """Returns what keeps this spec off the tensor cores, if anything."""
         if self.dtype == "float32":
             return "tensor cores would round float32"
         if self.head_size % 8 or (self.v_size or 0) % 8:

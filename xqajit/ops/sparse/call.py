@@ -117,7 +117,7 @@ def sparse_mla(
     return_lse: bool = False,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
-    """`mla_decode` over the slots that each token has chosen.
+    """Computes `mla_decode` over the slots that each token has chosen.
 
     Args:
         q: `[T, H, 576]`, or the pair of its 512- and 64-wide parts. It is 512 wide where keys have no rotary part.

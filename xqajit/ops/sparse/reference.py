@@ -1,4 +1,4 @@
-"""sparse_attention and sparse_mla in float64, on NumPy arrays of sound data."""
+"""sparse_attention and sparse_mla in float64, on NumPy arrays of valid data."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def sparse_reference(**arguments: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_slot(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The real keys and values, `[slots, Hkv, size]`."""
+    """Returns the real keys and values, `[slots, Hkv, size]`."""
 
     def real(side: str) -> np.ndarray:
         cache = held(arguments, side).astype(np.float64)

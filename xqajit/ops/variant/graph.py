@@ -38,7 +38,7 @@ class Graph(NamedTuple):
     mask: str | None
 
     def __str__(self) -> str:
-        """It has no comma and no capital, so that a command line carries it as it is."""
+        """Returns the graph as text with no comma and no capital, so that a command line carries it as it is."""
         steps = [f"{name} = {step.operation} {' '.join(step.operands)}" for name, step in self.named_steps()]
         results = [f"{name} {word}" for name, word in (("score", self.score), ("mask", self.mask)) if word]
         return "; ".join([f"arguments {self.arguments}", *steps, *results])
@@ -74,7 +74,9 @@ class Builder:
         return name
 
     def finish(self, arguments: int, score: str | None, mask: str | None) -> Graph:
-        """With only the steps that are used, in the order of their use, so that equal arithmetic gives equal graphs."""
+        """Returns the graph of the steps that are used, in the order of their use, so that equal arithmetic gives equal
+        graphs.
+        """
         if not score and not mask:
             raise SpecError("a variant needs a score function, a mask function or both")
         steps, kept, renamed = {name: step for step, name in self._names.items()}, Builder(), dict[str, str]()

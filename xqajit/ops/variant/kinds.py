@@ -27,7 +27,7 @@ class ArgumentType(NamedTuple):
 
 
 def parse_types(text: str) -> tuple[ArgumentType, ...]:
-    """From words such as "float32[2] float": a float32 array of two axes, and a float."""
+    """Parses types from words such as "float32[2] float": a float32 array of two axes, and a float."""
     found = []
     for word in text.split():
         array = re.fullmatch(rf"({'|'.join(ARRAY_TYPES)})\[([0-{MOST_AXES}])\]", word)
@@ -47,7 +47,7 @@ class Kind(NamedTuple):
 
     @property
     def is_wide(self) -> bool:
-        """It needs 64 bits."""
+        """Tells whether the value needs 64 bits."""
         return self.name == "int" and not -(2**31) <= self.low <= self.high < 2**31
 
 

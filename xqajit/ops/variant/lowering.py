@@ -84,7 +84,7 @@ class _Lowering:
         return f"row.{name}"
 
     def _use(self, word: str, wanted: Kind, for_key: bool) -> str:
-        """A word's value, converted."""
+        """Returns a word's value, converted."""
         if (number := number_of(word)) is not None:
             return _literal(number, wanted)
         kind = self._kinds[word]

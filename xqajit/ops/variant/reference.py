@@ -12,7 +12,7 @@ from xqajit.ops.variant.variant import Variant
 
 
 def vary(variant: Variant, arguments: Sequence[Any], logits: np.ndarray, b: Any, h: Any, q: Any, k: Any) -> np.ndarray:
-    """The new logits, with −inf for the keys that the mask hides. The coordinates broadcast to their shape."""
+    """Returns the new logits, with −inf for the keys that the mask hides. The coordinates broadcast to their shape."""
     values = {f"a{index}": _widened(argument) for index, argument in enumerate(arguments)}
     values |= {name: _widened(value) for name, value in (("score", logits), ("b", b), ("h", h), ("q", q), ("k", k))}
 
@@ -45,7 +45,10 @@ def _apply(operation: str, *operands: np.ndarray) -> np.ndarray:
 
 
 def sample_arguments(rng: np.random.Generator, variant: Variant | None, types: str) -> dict[str, Any]:
-    """For a case. The values are small and positive, so that they also serve as divisors and indices."""
+    """Returns a variant's arguments for a test case.
+
+    The values are small and positive, so that they also serve as divisors and indices.
+    """
     return (
         {"variant": variant, "variant_args": tuple(_sample(rng, each) for each in parse_types(types))}
         if variant

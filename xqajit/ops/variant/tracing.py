@@ -126,7 +126,7 @@ def trace(score: Function | None, mask: Function | None) -> Graph:
 
 
 def _parameters(name: str, function: Function) -> tuple[int, bool]:
-    """The number that must be given, and whether it has *args."""
+    """Returns the number that must be given, and whether it has *args."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -56,7 +56,7 @@ class TypedVariant(NamedTuple):
 
 
 def checked_fields(variant: Any, variant_args: Any) -> tuple[Variant | None, str]:
-    """A spec's two fields, in their one spelling."""
+    """Returns a spec's two fields, in their one spelling."""
     if isinstance(variant, str):
         variant = Variant.from_text(variant)
     if variant is not None and not isinstance(variant, Variant):
