@@ -13,14 +13,13 @@ INLINE void fill_heads(const Params& p, const Request& r, u32 first, u32 step) {
 }
 {% if shape.tokens.ragged %}
 
-// Called by a warp. The rows before the first request's, or those after the last sound one's, as a request.
+{% include "batch/idle_rows.cuh" %}
+
+// A whole warp calls this. It gives the rows before the valid requests', or those after them, as a request.
 INLINE Request outside_offsets(const Params& p, int requests, bool before) {
-  const int end = requests || p.q_offsets[0] <= u32(p.total_queries) ? p.q_offsets[before ? 0 : requests] : 0;
-  if (before) return {0, 0, end};
-  bool lost = false;  // a sequence with tokens
-#pragma unroll 1
-  for (int index = requests + lane(); index < p.requests; index += 32) lost |= length_of(p, index) != 0;
-  return {0, end, p.total_queries - end, __any_sync(ALL_LANES, lost)};
+  const OwnedRows owned(p, requests);
+  if (before) return {0, 0, int(owned.begin)};
+  return {0, int(owned.end), int(p.total_rows - owned.end), owned.lost_a_request(p, [&](int request) { return length_of(p, request); })};
 }
 {% endif %}
 
@@ -29,7 +28,7 @@ INLINE void fill_idle_rows(const Params& p, int requests, u32 own, u32 warps) {
 {% if shape.tokens.ragged %}
   if (p.served_from > 1) return;  // the batch's first launch has done it
 {% endif %}
-  const u32 all = gridDim.x * gridDim.y * warps, count = requests{{ " + (p.q_offsets ? 2 : 0)" if shape.tokens.ragged }};
+  const u32 all = gridDim.x * gridDim.y * warps, count = requests{{ " + (p.offsets ? 2 : 0)" if shape.tokens.ragged }};
   const u32 parts = max(1, parts_of(all + 1, count) - 1);
 #pragma unroll 1
   for (u32 i = (blockIdx.y * gridDim.x + blockIdx.x) * warps + own; i < count * parts; i += all) {

@@ -1,22 +1,9 @@
 {# The launch that only stores new tokens, before those that attend. Needs append.cuh, and a ragged token source. #}
-// The request that a token of q belongs to, among the first `requests`. It has no queries if there is none.
-INLINE Request request_of_token(const Params& p, int requests, int token) {
-  if (!p.q_offsets) return read_request(p, u32(token) / p.max_queries);
-  if (!requests || token < p.q_offsets[0] || token >= p.q_offsets[requests]) return {};
-  int index = 0;
-#pragma unroll 1
-  for (int step = 1 << (31 - __clz(requests)); step; step /= 2)
-    if (index + step < requests && p.q_offsets[index + step] <= token) index += step;
-  return read_request(p, index);
-}
-
-// Called by a warp. How many requests come before the first bad offset.
-INLINE int count_sound_requests(const Params& p) {
-  int requests = p.requests;
-#pragma unroll 1
-  for (int index = lane(); p.q_offsets && index < requests; index += 32)
-    if (!has_sound_offsets(p, read_request(p, index))) requests = index;
-  return __reduce_min_sync(ALL_LANES, requests);
+// A whole warp calls this. It gives the valid request that a token of q belongs to, or one without queries.
+INLINE Request request_of_token(const Params& p, int valid, u32 token) {
+  if (!p.offsets) return read_request(p, token / p.max_queries);
+  if (!valid || token < offset_at(p, 0) || token >= offset_at(p, valid)) return {};
+  return read_request(p, request_of_row(p, valid, token));
 }
 
 // Called by a warp. All loads come before the first store, so the token takes one round trip.
@@ -44,12 +31,12 @@ INLINE void store_token(const Params& p, const Item& item, int query) {
 // The grid is (KV heads, any number), and a warp takes one head of a token at a time.
 INLINE void store_new_tokens(const Params& p) {
   constexpr u32 BLOCK_WARPS = THREADS / 32;
-  const int requests = count_sound_requests(p);
+  const int valid = p.offsets ? count_valid_requests(p) : p.requests;
   count_rising_offsets(p);
 #pragma unroll 1
   for (u32 token = blockIdx.y * BLOCK_WARPS + warp(); token < p.tokens_to_store; token += gridDim.y * BLOCK_WARPS) {
-    Item item = {request_of_token(p, requests, token)};
+    Item item = {request_of_token(p, valid, token)};
     item.head = blockIdx.x;
-    if (item.live) store_token(p, item, token - (p.q_offsets ? item.first_query : item.index * p.max_queries));
+    if (item.live) store_token(p, item, token - (p.offsets ? item.first_query : item.index * p.max_queries));
   }
 }

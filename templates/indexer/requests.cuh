@@ -1,19 +1,14 @@
 {# A batch's lengths, offsets and pages. They are device data, and may be anything. #}
+{% include "batch/offsets.cuh" %}
+
 struct Request {
   int index, first_query, queries, length;
   bool live;  // neither padding nor bad data
 };
 
-// Offsets count up to the first request that fails this.
-INLINE bool has_sound_offsets(const Params& p, int request) {
-  if (!p.q_offsets) return true;
-  const u32 first = p.q_offsets[request], end = p.q_offsets[request + 1];
-  return first <= end && end <= p.rows;
-}
-
 INLINE Request read_request(const Params& p, int index) {
-  const int first = p.q_offsets ? p.q_offsets[index] : 0, length = p.seq_lens[index];
-  const int queries = p.q_offsets ? u32(p.q_offsets[index + 1]) - first : p.max_queries;
+  const int first = p.offsets ? offset_at(p, index) : 0, length = p.seq_lens[index];
+  const int queries = p.offsets ? offset_at(p, index + 1) - first : p.max_queries;
   return {index, first, queries, length, queries > 0 && queries <= min(p.max_queries, length) && length <= p.capacity};
 }
 

@@ -54,7 +54,7 @@ struct Share {
 };
 
 struct Survey {
-  int sound;      // the requests before the first bad offset
+  int valid;      // the requests before the first bad offset
   bool has_idle;  // whether one of them has queries, and is not live
 };
 
@@ -62,39 +62,39 @@ struct Survey {
 struct Findings {
   Share share;
   u64 costs[WARPS];
-  int sound[WARPS];
+  int valid[WARPS];
 };
 
 // Called by the whole block. Each thread looks at a run of requests, and all blocks come to the same line.
 INLINE Survey survey_requests(const Params& p, Findings& findings) {
   const int each = u32(p.requests + THREADS - 1) / THREADS, first = thread() * each;
-  int sound = p.requests;
+  int valid = p.requests;
   bool has_idle = false;
   u64 cost = 0;
 #pragma unroll 1
-  for (int index = first; index < min(first + each, sound); ++index) {
+  for (int index = first; index < min(first + each, valid); ++index) {
     const Request r = read_request(p, index);
-    if (has_sound_offsets(p, index)) cost += cost_of(r), has_idle |= r.queries && !r.live;
-    else sound = index;
+    if (!p.offsets || has_valid_offsets(p, index)) cost += cost_of(r), has_idle |= r.queries && !r.live;
+    else valid = index;
   }
-  sound = __reduce_min_sync(ALL_LANES, sound);
-  if (first > sound) cost = 0;
+  valid = __reduce_min_sync(ALL_LANES, valid);
+  if (first > valid) cost = 0;
   const u64 through = running_sum(cost);
-  if (lane() == 31) findings.costs[warp()] = through, findings.sound[warp()] = sound;
+  if (lane() == 31) findings.costs[warp()] = through, findings.valid[warp()] = valid;
   has_idle = __syncthreads_or(has_idle);
 
   if (thread() == 0 || first < p.requests) {  // the other warps would only take issue slots from these
     u64 start = through - cost, total = 0;
-    sound = p.requests;
+    valid = p.requests;
 #pragma unroll 1
-    for (int other = 0; other < WARPS && other * 32 * each < sound; ++other) {
+    for (int other = 0; other < WARPS && other * 32 * each < valid; ++other) {
       if (other == warp()) start += total;
-      total += findings.costs[other], sound = min(sound, findings.sound[other]);
+      total += findings.costs[other], valid = min(valid, findings.valid[other]);
     }
     const u64 size = (total + gridDim.x - 1) / gridDim.x, from = blockIdx.x * size;
-    if (from >= total ? thread() == 0 : first < sound && from - start < cost)
+    if (from >= total ? thread() == 0 : first < valid && from - start < cost)
       findings.share = {from, from < total ? min(from + size, total) : 0, size, first, 0, start};
   }
   __syncthreads();
-  return {__reduce_min_sync(ALL_LANES, findings.sound[lane() % WARPS]), has_idle};
+  return {__reduce_min_sync(ALL_LANES, findings.valid[lane() % WARPS]), has_idle};
 }

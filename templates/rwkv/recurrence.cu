@@ -194,14 +194,14 @@ extern "C" __global__ void __launch_bounds__({{ threads }}, {{ blocks_per_sm }})
   const int sequence = blockIdx.x / p.heads, head = blockIdx.x % p.heads;
   Rows rows{sequence, 0, p.tokens};
   if (p.offsets) {
-    const int sound = sound_offsets(p);
-    if (sequence == p.sequences) {  // one more than there are, for the rows of none
-      const Claimed claimed(p, sound);
+    const int valid = valid_requests(p);
+    if (sequence == p.requests) {  // one more than there are, for the rows of none
+      const Claimed claimed(p, valid);
       fill(p, {0, 0, claimed.begin}, head, 0);
       return fill(p, {0, claimed.end, p.tokens}, head, claimed.after);
     }
-    if (sequence + 1 >= sound) return;
-    rows = {0, offset_at(p, sequence), offset_at(p, sequence + 1)};
+    if (sequence >= valid) return;
+    rows = {0, i64(offset_at(p, sequence)), i64(offset_at(p, sequence + 1))};
   }
   if (rows.begin == rows.end) return;
   const u64 slot = claimed_slot(p, sequence);

@@ -15,15 +15,10 @@ INLINE Place find(const Params& p, u32 row) {
   int sequence = 0;
   Place place = {p.pool, NOT_A_NUMBER, 0, row, 0, p.tokens};
   if (p.offsets) {
-    const int sound = sound_offsets(p);
-    const Claimed claimed(p, sound);
+    const int valid = valid_requests(p);
+    const Claimed claimed(p, valid);
     if (row < claimed.begin || row >= claimed.end) return {p.pool, row < claimed.begin ? 0.f : claimed.after};
-    // The last sequence that begins at or before the row. Each round's lanes divide what is left by 32.
-    #pragma unroll 1
-    for (u32 step = 1u << (31 - __clz(sound - 1)) / 5 * 5; step; step /= 32) {
-      const u64 index = sequence + u64(threadIdx.x % 32) * step;
-      sequence += (__popc(__ballot_sync(ALL_LANES, index < sound && offset_at(p, index) <= row)) - 1) * step;
-    }
+    sequence = request_of_row(p, valid, row);
     place.begin = offset_at(p, sequence), place.end = offset_at(p, sequence + 1);
   } else {
     place.batch = sequence = row / (u32)p.tokens, place.token = row % (u32)p.tokens;

@@ -1,4 +1,6 @@
 {# Token source: sequences in a cache, with their lengths and offsets on the device. docs/kernel.md lists what a source defines. #}
+{% include "batch/offsets.cuh" %}
+
 {% include "attention/tokens/lengths.cuh" %}
 
 struct Request {
@@ -6,17 +8,15 @@ struct Request {
   int live;  // neither padding nor bad data
 };
 
-// Offsets count up to the first request that fails this.
-INLINE bool has_sound_offsets(const Params& p, const Request& r) {
-  const u32 first = r.first_query, end = first + r.queries;
-  return !p.q_offsets | (first <= end & end <= p.total_queries);
+INLINE bool has_valid_offsets(const Params& p, const Request& r) {
+  return !p.offsets | is_valid_range(p, r.first_query, u32(r.first_query) + r.queries);
 }
 
 INLINE Request read_request(const Params& p, int index) {
   Request r = {index, 0, p.max_queries, length_of(p, index)};
-  if (p.q_offsets) {
-    r.first_query = p.q_offsets[index];
-    r.queries = u32(p.q_offsets[index + 1]) - r.first_query;
+  if (p.offsets) {
+    r.first_query = offset_at(p, index);
+    r.queries = offset_at(p, index + 1) - r.first_query;
   }
   r.live = r.queries > 0 && r.queries <= p.max_queries;
   r.live &= r.length >= (p.queries_are_keys ? r.queries : 1) && r.length <= room_of(p, index);

@@ -132,5 +132,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
     score_keys(p, share, item, begin, end);
     share = shared().findings.share;
   }
-  spoil_sequences_with_bad_pages(p, survey.sound);
+  spoil_sequences_with_bad_pages(p, survey.valid);
 }

@@ -13,6 +13,7 @@ from xqajit.ops.cache_formats import RECORDS
 from xqajit.ops.checks import Scale
 from xqajit.ops.indices import Indices
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.ops.ragged import RaggedBatch
 from xqajit.ops.rope.positions import Axes
 from xqajit.ops.variant.arguments import VariantArguments, block_sizes
 from xqajit.runtime.params import Block, Params, Strides, member
@@ -33,7 +34,7 @@ class Core(Block):
     lse_strides: Strides = member("i64", 3)
     partials: View | None = member("void*")
     counters: View | None = member("u32*")
-    requests: int = member("int")
+    ragged: RaggedBatch = member(RaggedBatch)
     max_queries: int = member("int")
     capacity: int = member("int")
     pages: int = member("u32")
@@ -72,8 +73,6 @@ class SlotLists(Block):
 class Lengths(Block):
     seq_lens: View | None = member("const int*")
     whole_length: int = member("int")  # without seq_lens
-    q_offsets: View | None = member("const int*")
-    total_queries: int = member("int")
     queries_are_keys: bool = member("int")
     served_from: int = member("int")
     served_to: int = member("int")

@@ -32,6 +32,7 @@ from xqajit.ops.attention.spec import SHORT_QUERIES, AttentionSpec
 from xqajit.ops.attention.tiers import Tier, tiers_of
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.ops.ragged import RaggedBatch
 from xqajit.ops.runs import ceil_div
 from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.params import Block
@@ -191,7 +192,7 @@ def _core(call: Call, attention: Attention, tiling: Tiling, grid: Grid) -> Core:
         lse_strides=queries.strides(attention.lse),
         partials=call.scratch(grid.scratch_bytes) if grid.scratch_bytes else None,
         counters=call.counters if grid.scratch_bytes else None,
-        requests=queries.requests,
+        ragged=RaggedBatch.of(queries.offsets, queries.requests, queries.leading[0]),
         max_queries=queries.most,
         capacity=attention.capacity,
         pages=min(attention.k.shape[1 if attention.kv_offsets else 0], checks.INT_MAX),
@@ -217,8 +218,6 @@ def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Gri
         lengths = Lengths(
             seq_lens=attention.seq_lens,
             whole_length=min(attention.k.shape[1], checks.INT_MAX),
-            q_offsets=attention.queries.offsets,
-            total_queries=attention.queries.leading[0],
             queries_are_keys=attention.queries_are_keys,
             served_from=tier.counts[0],
             served_to=tier.counts[-1],

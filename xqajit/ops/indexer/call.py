@@ -16,6 +16,7 @@ from xqajit.ops.indexer.index_cache import index_cache
 from xqajit.ops.indexer.plan import HELD_SCORES, Batch, Choosing, NewKeys, Scoring
 from xqajit.ops.indexer.spec import MOST_SLOTS, AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
 from xqajit.ops.indexer.tiling import TILE_KEYS
+from xqajit.ops.ragged import RaggedBatch
 from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.view import View, array
 
@@ -172,11 +173,9 @@ def _batch(queries: Queries, seq_lens: object, page_table: object, page_size: in
         raise InputError(f"{rows} queries of {queries.sequences} sequences are too many for one call; split the batch")
     return Batch(
         seq_lens=array("seq_lens", seq_lens, ["int32"], [queries.sequences]),
-        q_offsets=queries.offsets,
+        ragged=RaggedBatch.of(queries.offsets, queries.sequences, rows),
         page_table=table,
         table_stride=table.strides[0],
-        requests=queries.sequences,
-        rows=rows,
         max_queries=queries.most,
         capacity=capacity,
         pages=min(pages, 2**31),

@@ -5,6 +5,7 @@ from xqajit.jit.op import Plan
 from xqajit.ops.append.plan import Slots
 from xqajit.ops.indexer.spec import MOST_SLOTS, PACKED, AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
 from xqajit.ops.indexer.tiling import FINDINGS_BYTES, choose_tiling
+from xqajit.ops.ragged import RaggedBatch
 from xqajit.runtime.params import Block, Params, Strides, member
 from xqajit.runtime.view import View
 
@@ -24,12 +25,10 @@ class NewKeys(Block):
 class Batch(Block):
     """What templates/indexer/requests.cuh reads."""
 
+    ragged: RaggedBatch = member(RaggedBatch)
     seq_lens: View = member("const int*")
-    q_offsets: View | None = member("const int*")
     page_table: View = member("const int*")
     table_stride: int = member("i64")
-    requests: int = member("int")
-    rows: int = member("int")  # that q_offsets point into
     max_queries: int = member("int")
     capacity: int = member("int")
     pages: int = member("u32")

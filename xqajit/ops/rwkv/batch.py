@@ -8,6 +8,7 @@ from xqajit.jit.call import Call
 from xqajit.jit.spec import Spec
 from xqajit.ops import indices, runs
 from xqajit.ops.indices import Indices
+from xqajit.ops.ragged import RaggedBatch
 from xqajit.runtime.params import Block, member
 from xqajit.runtime.view import View, array
 
@@ -15,9 +16,8 @@ MOST_UNSURVEYED = 64  # sequences whose offsets and slots every warp reads for i
 
 
 class Sequences(Block):
-    offsets: Indices = member(Indices)
+    ragged: RaggedBatch = member(RaggedBatch)
     state_slots: Indices = member(Indices)
-    sequences: int = member("int")
     tokens: int = member("i64")
     pool: int = member("u64")
     findings: View | None = member("int*")
@@ -57,9 +57,8 @@ class Batch:
         if self.sequences > MOST_UNSURVEYED and (self.offsets or self.state_slots) and all(grid):
             findings = call.scratch(4 * (1 + pool * bool(self.state_slots)))
         sequences = Sequences(
-            offsets=Indices.of(self.offsets),
+            ragged=RaggedBatch.of(self.offsets, self.sequences, self.tokens),
             state_slots=Indices.of(self.state_slots),
-            sequences=self.sequences,
             tokens=self.tokens,
             pool=pool,
             findings=findings,

@@ -4,7 +4,7 @@
 // A request has one row tile, so it is one item for each KV head.
 INLINE Item item_of(const Params& p, const Request& request) {
   Item item = {request};
-  if (is_served(p, item){{ " & has_sound_offsets(p, item)" if shape.tokens.ragged }}) find_tiles(p, item, 0, item.queries - 1);
+  if (is_served(p, item){{ " & has_valid_offsets(p, item)" if shape.tokens.ragged }}) find_tiles(p, item, 0, item.queries - 1);
   return item;
 }
 
@@ -53,7 +53,7 @@ template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Ac
     survey.tiles += item.tiles, survey.longest = max(survey.longest, item.tiles);
     if (item.tiles) ++survey.items, survey.end = request + 1;
 {% if shape.tokens.ragged %}
-    if (!has_sound_offsets(p, item)) survey.requests = min(survey.requests, request);
+    if (!has_valid_offsets(p, item)) survey.requests = min(survey.requests, request);
 {% endif %}
   }
 {% if tiling.uses_tma %}

@@ -28,7 +28,7 @@ INLINE u32 slots_per_request(const Params& p, int siblings) { return u32(p.row_t
 
 // A ragged request's slots start here, which leaves room for its last, partial one and needs no prefix sum.
 INLINE int first_slot(const Params& p, int request, int siblings) {
-  return u32(p.q_offsets[request]) * GROUP / (siblings * ROWS) + request;
+  return offset_at(p, request) * GROUP / (siblings * ROWS) + request;
 }
 {% endif %}
 
@@ -39,7 +39,7 @@ INLINE Cursor first_cursor(const Params& p, const Survey& survey) {
   if (!survey.has_work || is_dealt(cursor)) return cursor;
   cursor.share = 0, cursor.slot_end = survey.requests * slots_per_request(p, survey.siblings);
 {% if shape.tokens.ragged %}
-  if (p.q_offsets && p.row_tiles > survey.siblings && survey.requests)
+  if (p.offsets && p.row_tiles > survey.siblings && survey.requests)
     cursor.slot_end = first_slot(p, survey.requests, survey.siblings);
 {% endif %}
   if (seat_of(cursor).share >= seat_of(cursor).shares) cursor.slot_end = 0;
@@ -51,12 +51,12 @@ INLINE Slot read_slot(const Params& p, const Cursor& cursor, int slot) {
   int request = slot / each;
   u32 number = (request + 1) * each - 1 - slot;  // the longest first
 {% if shape.tokens.ragged %}
-  if (p.q_offsets && each > 1) {
+  if (p.offsets && each > 1) {
     request = 0;
 #pragma unroll 1
     for (int step = 1 << (31 - __clz(cursor.requests)); step; step /= 2) {
       const int next = request + step;
-      if (next < cursor.requests && p.q_offsets[next] * GROUP < i64(slot - next + 1) * (cursor.siblings * ROWS))
+      if (next < cursor.requests && int(offset_at(p, next)) * GROUP < i64(slot - next + 1) * (cursor.siblings * ROWS))
         request = next;
     }
     number = min(slot - first_slot(p, request, cursor.siblings), each);
@@ -72,7 +72,7 @@ INLINE u32 cost_of_slot(const Params& p, const Cursor& cursor, int slot) {
 // The slot to look at after an empty one. A long request of another tier leaves thousands.
 INLINE int slot_after_empty(const Params& p, const Cursor& cursor, const Slot& slot, int number) {
 {% if shape.tokens.ragged %}
-  if (p.q_offsets && p.row_tiles > cursor.siblings) return first_slot(p, slot.request + 1, cursor.siblings);
+  if (p.offsets && p.row_tiles > cursor.siblings) return first_slot(p, slot.request + 1, cursor.siblings);
 {% endif %}
   return number + 1;
 }

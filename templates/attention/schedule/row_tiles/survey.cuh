@@ -12,7 +12,7 @@ INLINE Survey survey_requests(const Params& p) {
   Survey survey = {p.requests, true, 1};
   forget_checked_request();
   count_rising_offsets(p);
-  if ({{ "!p.q_offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.must_deal) return survey;
+  if ({{ "!p.offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.must_deal) return survey;
   struct Findings {
     int requests;
     Forecast forecasts[32];
@@ -27,7 +27,7 @@ INLINE Survey survey_requests(const Params& p) {
     const Request r = read_request(p, last);
     bool served = index == last && is_served(p, r);
 {% if shape.tokens.ragged %}
-    if (!has_sound_offsets(p, r)) survey.requests = min(survey.requests, last), served = false;
+    if (!has_valid_offsets(p, r)) survey.requests = min(survey.requests, last), served = false;
 {% endif %}
     has_work |= served;
     forecast.add_warp(p, r, served);
