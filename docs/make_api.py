@@ -72,7 +72,7 @@ def _entry(name: str, value: Any) -> Iterator[str]:
 
 
 def page() -> str:
-    public = {name: getattr(xqajit, name) for name in xqajit.__all__}
+    public = {name: getattr(xqajit, name) for name in vars(xqajit)["__all__"]}
     public = {name: value for name, value in public.items() if not inspect.ismodule(value)}
     public |= {"Launch": Launch, "Model": Model, "Layer": Layer}
     parts = [_INTRODUCTION]

@@ -16,7 +16,7 @@ from xqajit.errors import SpecError
 class Spec:
     """The base class of specs.
 
-    A spec holds all that decides a kernel's code, except the architecture. `__post_init__` checks and normalises each
+    A spec holds all that decides a kernel's code, except the architecture. Making one checks and normalises each
     field.
     """
 
