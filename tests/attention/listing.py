@@ -67,8 +67,8 @@ class Lister(xqajit.Emulator):
         super().launch(listing_ptx(source), grid=grid, params=params, buffers=buffers, **sizes)
         self.launches.append([[Segment(*row) for row in block[block[:, 3] > 0].tolist()] for block in listed])
 
-    def list(self, lengths, counts, mla=False):
-        """For MLA with 128 heads, or else for 4 heads of 64 on one KV head, in tiles of 128 tokens."""
+    def list(self, lengths, counts, mla=False, kv_heads=1):
+        """For MLA with 128 heads, or else for 4 heads of 64 on each KV head, in tiles of 128 tokens."""
         half, tokens = dtypes.NUMPY["float16"], sum(counts)
         options = {
             "seq_lens": np.int32(lengths),
@@ -80,6 +80,6 @@ class Lister(xqajit.Emulator):
         if mla:
             xqajit.mla_decode(np.empty((tokens, 128, 576), half), np.empty((1, 16, 576), half), scale=1, **options)
         else:
-            cache = np.empty((1, 16, 1, 64), half)
-            xqajit.decode_attention(np.empty((tokens, 4, 64), half), cache, cache, **options)
+            cache = np.empty((1, 16, kv_heads, 64), half)
+            xqajit.decode_attention(np.empty((tokens, 4 * kv_heads, 64), half), cache, cache, **options)
         return self.launches

@@ -14,8 +14,8 @@ TILE = 128
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
 
 
-def listed(lengths, sm_count):
-    (blocks,) = Lister(sm_count).list(lengths, [1] * len(lengths))
+def listed(lengths, sm_count, kv_heads=1):
+    (blocks,) = Lister(sm_count).list(lengths, [1] * len(lengths), kv_heads=kv_heads)
     return blocks
 
 
@@ -34,8 +34,8 @@ def random_batch(seed):
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 25)) for seed in range(200)])
 def test_every_tile_is_taken_once_and_every_piece_has_a_place_of_its_own(seed):
     lengths, sm_count = random_batch(seed)
-    blocks, by_request = listed(lengths, sm_count), defaultdict(list)
-    for segment in sorted(segment for block in blocks for segment in block):
+    blocks, by_request = listed(lengths, sm_count, kv_heads=1 + seed % 2), defaultdict(list)
+    for segment in sorted(segment for block in blocks for segment in block if segment.head == seed % 2):
         by_request[segment.request].append(segment)
     assert list(by_request) == [request for request, length in enumerate(lengths) if length]
     for request, pieces in by_request.items():
@@ -50,6 +50,14 @@ def test_every_tile_is_taken_once_and_every_piece_has_a_place_of_its_own(seed):
 def test_alike_requests_that_keep_the_gpu_busy_stay_whole(lengths):
     blocks = [block for block in listed(lengths, 8) if block]
     assert {segment.pieces for block in blocks for segment in block} == {1} and len(set(map(len, blocks))) == 1
+
+
+def test_blocks_beyond_the_last_whole_round_spare_a_second_turn():
+    """Two KV heads on five SMs have five blocks each, of which four make whole rounds."""
+    blocks = listed([300] * 5, 5, kv_heads=2)
+    assert [[(segment.request, segment.pieces) for segment in block] for block in blocks] == [
+        [(number // 2, 1)] for number in range(10)
+    ]
 
 
 def test_few_long_requests_give_each_sm_one_piece():

@@ -6,6 +6,6 @@
 {% endmacro %}
 {% macro barriers() %}
   {% if shape.has_table_rows %}
-  int prefetched_entries[2][32];  // never read
+  int prefetched_entries[3][32];  // never read
   {% endif %}
 {% endmacro %}

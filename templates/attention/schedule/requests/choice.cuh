@@ -18,7 +18,7 @@ INLINE u32 longest_piece(const Params& p, const Survey& survey) {
 INLINE WorkDivision fastest_division(const Params& p, const Survey& survey) {
   if (survey.tiles >= EXACT_PARTS | survey.end >= EXACT_PARTS) return WorkDivision::STREAM_K;
   // No split can repay its merge here, and such short launches would notice the time of the estimates.
-  if (survey.longest <= (survey.end <= p.dealt_shares ? u32(1 + MERGE_TIME) : 1)) return WorkDivision::DEALT;
+  if (survey.longest <= (survey.end <= gridDim.y ? u32(1 + MERGE_TIME) : 1)) return WorkDivision::DEALT;
   const float cost = survey.tiles + ITEM_COST * survey.items;
   const float dram_time = survey.tiles * reciprocal_fast(p.sm_shares) * DRAM_TIME + ITEM_COST;
   const float pieces_time = survey.items < p.sm_shares ? fmaxf(longest_piece(p, survey) + ITEM_COST, dram_time) + MERGE_TIME : INF;
@@ -26,7 +26,7 @@ INLINE WorkDivision fastest_division(const Params& p, const Survey& survey) {
   const float share = fmaxf(cost * reciprocal_fast(gridDim.y), SMALLEST_SHARE);
   const float stream_k_time = fmaxf(share, dram_time) + ITEM_TIME + MERGE_TIME;
   // Once the mean block is through its whole requests, too few are left to keep DRAM busy.
-  const float mean = cost * reciprocal_fast(survey.end), turns = fmaxf(1, survey.end * reciprocal_fast(p.dealt_shares));
+  const float mean = cost * reciprocal_fast(survey.end), turns = survey.end <= gridDim.y ? 1 : survey.end * reciprocal_fast(p.dealt_shares);
   const float dealt_time = fmaxf(turns * mean, dram_time) + turns * (survey.longest + ITEM_COST - mean);
   if (dealt_time <= fminf(stream_k_time, pieces_time)) return WorkDivision::DEALT;
   return pieces_time <= stream_k_time ? WorkDivision::PIECES : WorkDivision::STREAM_K;

@@ -10,10 +10,16 @@ INLINE Seat seat_of(const Cursor&) { return {blockIdx.y, gridDim.y, blockIdx.x};
 INLINE void deal(const Params& p, const Survey& survey, Cursor& cursor) {
   u32 hands = cursor.slot_end;
   cursor.last_round_pieces = 1;
-  if (hands > p.sm_shares & survey.longest > MERGE_TIME) {
+  if (hands > p.dealt_shares & hands <= gridDim.y) {  // the blocks beyond the last whole round spare a second turn
+    cursor.slot_end = blockIdx.y < hands;
+    return;
+  }
+  if (hands > p.sm_shares & survey.longest > 1) {
     const u32 whole = (parts_of(hands, p.sm_shares) - 1) * p.sm_shares, left = hands - whole;
     const u32 pieces = parts_of(p.sm_shares + 1, left) - 1;
-    if (survey.longest * (pieces - 1) > MERGE_TIME * pieces)
+    // A block that has no other turn saves the wait for a tile too, which is about half of the time that DRAM takes.
+    const float tile_time = whole < p.dealt_shares ? (1 + DRAM_TIME) / 2 : 1;
+    if ((survey.longest - parts_of(survey.longest, pieces)) * tile_time > MERGE_TIME)
       cursor.whole_requests = whole, cursor.last_round_pieces = pieces, hands = whole + left * pieces;
   }
   cursor.slot_end = blockIdx.y < min(hands, p.dealt_shares);

@@ -13,7 +13,9 @@ INLINE void prefetch_bookkeeping(const Params& p) {
   if (row < p.requests && column < columns) prefetch_to_l2(p.page_table + row * p.table_stride + column);
   {% if tiling.family == "mma" %}
   // If requests are dealt, the block's own number is that of its first.
-  if (blockIdx.y < p.requests && lane() < columns) prefetch_entry_to_l1(p, blockIdx.y, lane(), true);
+#pragma unroll
+  for (u32 turn = 0, request = blockIdx.y; turn < 2; ++turn, request += p.dealt_shares)
+    if (request < p.requests && lane() < columns) prefetch_entry_to_l1(p, request, lane(), turn);
   {% endif %}
 {% endif %}
 }
