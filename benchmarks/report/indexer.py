@@ -44,7 +44,7 @@ def _count(arch: str, workload: Indexer) -> dict[str, Any]:
         "`index_scores`: warp instructions per score": round(scoring.warp_instructions / scores, 1),
         "Reads of each byte": round(scoring.global_bytes_read / (sum(workload.lengths) * (workload.head_size + 4)), 2),
         "Registers": built.registers,
-        "SASS in a turn, all / tensor": f"{loop['All']} / {loop['Tensor']}" if loop else "no nvdisasm",
+        "SASS in an iteration, all / tensor": f"{loop['All']} / {loop['Tensor']}" if loop else "no nvdisasm",
         "`top_slots`: warp instructions per score": round(choosing.warp_instructions / scores, 1),
         "Bytes read per score": round(choosing.global_bytes_read / scores, 1),
     }
