@@ -1,12 +1,16 @@
-{# In a launch that attends, new tokens never come back from the cache: each block that needs one puts it in its own tile. #}
-INLINE bool has_new_tokens(const Params& p, const Item& item, const Tile& tile) {
-  return p.k_new && min(tile.start + TILE, tile.high) > max(prefix_of(p, item), tile.low);
-}
-
+{# Appending within a launch that attends, which saves decodes and drafts a launch. New tokens never come back from the
+   cache: each block that needs one puts it in its own tile. #}
+{% if shape.append %}
 {% include "attention/formats/%s.cuh" % ("nvfp4/storing" if shape.cache.block_size else "storing") %}
+
+{% endif %}
+INLINE bool has_new_tokens(const Params& p, const Item& item, const Tile& tile) {
+  return is_appending(p) && min(tile.start + TILE, tile.high) > max(prefix_of(p, item), tile.low);
+}
 {% for name, side, size in [("keys", "k", "KEY_SIZE"), ("values", "v", "VALUE_SIZE")] %}
 
 INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& tile, u8* {{ name }}) {
+{% if tiling.appends %}
   const int prefix = prefix_of(p, item), first = max(max(tile.start, tile.low), prefix);
 #pragma unroll 1
   for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * ({{ size }} / 2); i += WORKERS) {
@@ -19,9 +23,6 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
     const int page = page_of(p, sequence_of(item, query), token);
     if (owner && is_page(p, page)) store_{{ name }}(p, item, pair, page, token);
   }
+{% endif %}
 }
 {% endfor %}
-{% if shape.stores_first %}
-
-{% include "attention/store_first.cuh" %}
-{% endif %}

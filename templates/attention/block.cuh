@@ -17,7 +17,7 @@ INLINE uint4 trade_among_four(u32 a, u32 b, u32 c, u32 d) {
   return {a, b, c, d};
 }
 
-enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER, LENDING_BARRIER, RETURN_BARRIER };  // the first is that of __syncthreads
+enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER };  // the first is that of __syncthreads
 
 // The workers are the warps that multiply.
 INLINE void sync_workers() { barrier<WORKERS_BARRIER, WORKERS>(); }

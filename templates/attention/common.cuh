@@ -1,11 +1,11 @@
 {# All that the families share, in order of dependence. docs/kernel.md has a map. #}
 {% for part in [
-  "shape", "block", "layout/" ~ tiling.layout,
+  "shape", "new_tokens", "block", "layout/" ~ tiling.layout,
   "tokens/" ~ shape.tokens.name, "formats/%s/format" % shape.cache.template, "shared", "table_check", "offset_order",
   tiling.family == "mma" and shape.has_table_rows and "mma/prefetch",
   "schedule/stream_k", "schedule/%s/survey" % tiling.schedule, "schedule/%s/division" % tiling.schedule, "schedule/list",
   "gaps", "drafts" if shape.draft_mask else not shape.tokens.scattered and "ranges",
-  shape.rope_style != "none" and "rope", shape.append and "append",
+  shape.rope_style != "none" and "rope", "append", "store_first",
   "variant", "queries", "logits", "softmax", "results", "idle_rows",
   "merge/partials", "merge/second_launch" if tiling.merges_apart else "merge/last_arrival",
   "row_stats", "store_" ~ tiling.store, "epilogue",

@@ -1,15 +1,11 @@
 {# Ends a piece: joins the warps' stats, stores the output, and merges where the item was split. #}
 INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
-  [[maybe_unused]] const Segment* next = segment_after(s, piece);
-{% if not shape.append %}
+  const Segment* next = segment_after(s, piece);
   const bool is_last = !next & is_done(shared().cursor);
-{% endif %}
   share_stats(softmax);
   sync_workers();
-{% if not shape.append %}{# A kernel that writes the cache admits no other: see ptx/grid_dependency.cuh. #}
-  if (is_last) admit_next_kernel();
-{% endif %}
+  if (is_last) admit_next_kernel_if_safe();
 {% if tiling.prefetches_queries %}
   if (next && p.q_aligned) start_queries(p, *next);
 {% endif %}

@@ -1,6 +1,13 @@
 {# Checks the order of packed keys once for a block, so that no sequence compares its start with all earlier ones. #}
 {% if shape.packed_keys and shape.append %}
-INLINE int rising_offsets() { return shared().rising_offsets; }
+// After a decrease, the new keys would land among an earlier sequence's.
+INLINE bool starts_too_early(const Params& p, int sequence) {
+  u32 highest = 0;
+#pragma unroll 1
+  for (int earlier = sequence < shared().rising_offsets ? sequence : 0; earlier < sequence; ++earlier)
+    highest = max(highest, (u32)p.kv_offsets[earlier]);
+  return highest > p.kv_offsets[sequence];
+}
 
 // Called by the whole block, before it reads a request. Counts the starts that come before the first decrease.
 INLINE void count_rising_offsets(const Params& p) {
@@ -12,5 +19,6 @@ INLINE void count_rising_offsets(const Params& p) {
   __syncthreads();
 }
 {% else %}
+INLINE bool starts_too_early(const Params&, int) { return false; }
 INLINE void count_rising_offsets(const Params&) {}
 {% endif %}

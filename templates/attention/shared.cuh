@@ -78,7 +78,7 @@ struct Shared {
 {% if tiling.tiled and shape.tokens.ragged %}
   int checked_request;  // the last one in whose table this block found no bad page
 {% endif %}
-{% if shape.packed_keys and shape.append %}
+{% if shape.packed_keys %}
   int rising_offsets;
 {% endif %}
   u32 warp_costs[THREADS / 32];

@@ -1,4 +1,7 @@
-{# The launch that only stores new tokens, before those that attend. Needs append.cuh, and a ragged token source. #}
+{# The launch that only stores new tokens, before those that attend. Needs append.cuh. #}
+{% if shape.stores_first %}
+INLINE bool is_storing_launch(const Params& p) { return p.tokens_to_store; }
+
 // A whole warp calls this. It gives the valid request that a token of q belongs to, or one without queries.
 INLINE Request request_of_token(const Params& p, int valid, u32 token) {
   if (!p.offsets) return read_request(p, token / p.max_queries);
@@ -40,3 +43,7 @@ INLINE void store_new_tokens(const Params& p) {
     if (item.live) store_token(p, item, token - (p.offsets ? item.first_query : item.index * p.max_queries));
   }
 }
+{% else %}
+INLINE bool is_storing_launch(const Params&) { return false; }
+INLINE void store_new_tokens(const Params&) {}
+{% endif %}

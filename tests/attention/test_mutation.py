@@ -121,7 +121,7 @@ def test_mla(family):
     [
         pytest.param({"max_q_len": 40}, [], id="two teams"),
         # A lone team with a thread for each row is ordered by its products, and needs no barrier to end a piece.
-        pytest.param({"max_q_len": 2, "fused_append": True}, ["bar.sync 1, 128;"], id="appending and held queries"),
+        pytest.param({"max_q_len": 2}, ["bar.sync 1, 128;"], id="held queries"),
     ],
 )
 def test_tcgen05(changes, spare):

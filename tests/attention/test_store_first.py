@@ -1,10 +1,13 @@
 """A ragged call and a prefill store their new tokens in a launch of their own, before any sequence reads them."""
 
+import re
+
 import numpy as np
 import pytest
 
 import xqajit
 from tests.attention.running import check, decode, sample, small
+from xqajit.jit.render import TEMPLATES
 from xqajit.ops.attention.reference import attend, causal_visibility, hide
 from xqajit.ops.cases import relative_error
 
@@ -81,6 +84,21 @@ def test_a_decode_still_takes_one_launch(emulated, monkeypatch):
     monkeypatch.setattr(engine.emulator, "launch", lambda *given, **named: launches.append(launch(*given, **named)))
     check(sample(APPENDING, [20, 9]), engine)
     assert len(launches) == 1
+
+
+@pytest.mark.parametrize(("arch", "family"), [("sm_90a", "wgmma"), slow("sm_100", "tcgen05")])
+def test_a_warp_specialised_kernel_stores_first_and_ignores_the_new_token_s_beam_index(emulated, arch, family):
+    case, engine = sample(small(fused_append=True, family=family), [20, 9]), emulated(arch)
+    indices = np.zeros((2, 1, 32), np.int32)
+    indices[0, 0, 19] = indices[1, 0, 8] = 7
+    with engine.emulator.profile() as profile:
+        result = decode(case, engine, beam_indices=indices)
+    assert profile.launches == 2 and case.error(result, case.arguments) <= case.tolerance
+
+
+def test_at_most_five_templates_test_whether_a_kernel_appends():
+    asks = re.compile(r"\b(shape|tiling|spec)\.(appends?|fused_append|stores_first)\b")
+    assert 0 < len([path.name for path in TEMPLATES.rglob("*.cu*") if asks.search(path.read_text())]) <= 5
 
 
 def test_samples_of_one_prompt_may_all_bring_its_tokens(engine):

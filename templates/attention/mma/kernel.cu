@@ -58,23 +58,21 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
       Fetch values;
       values.aim(p, s, tile), values.look_up();
 {% endif %}
-{% if shape.append %}
       const bool appends = has_new_tokens(p, s, tile);
       if (appends) {
         append_keys(p, s, tile, keys_in(stage));
-  {% if not shape.skip_softmax %}
+{% if not shape.skip_softmax %}
         append_values(p, s, tile, values_in(stage));
-  {% endif %}
+{% endif %}
         sync_workers();
       }
-{% endif %}
 {% if tiling.row_warps > 1 and not tiling.splits_keys and not shape.skip_softmax %}
       if (!has_rows) continue;
 {% endif %}
       Scores scores = multiply_keys(queries, keys_in(stage));
       make_logits(p, s, tile, rows, scores);
 {% if shape.skip_softmax %}
-      if (!skipper.matters(s, scores){{ " && !appends" if shape.append }}) continue;
+      if (!skipper.matters(s, scores) && !appends) continue;
       values.copy_values(p, {}, stage);
       commit_copies();
 {% endif %}
@@ -82,12 +80,10 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
 {% if shape.skip_softmax %}
       await_copies<0>();
       sync_workers();
-  {% if shape.append %}
       if (appends) {
         append_values(p, s, tile, values_in(stage));
         sync_workers();
       }
-  {% endif %}
 {% endif %}
       add_values(output, pack_weights(scores), values_in(stage));
     }
@@ -98,9 +94,7 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
 extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }})
 {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-{% if shape.stores_first %}
-  if (p.tokens_to_store) return store_new_tokens(p);
-{% endif %}
+  if (is_storing_launch(p)) return store_new_tokens(p);
 {% if tiling.merges_apart %}
   if (p.merging) return merge_noted(p);
   clear_notes(p);

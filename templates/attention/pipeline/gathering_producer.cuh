@@ -31,16 +31,4 @@ INLINE void produce_listed(const Params& p, Ring& ring) {
   }
 }
 
-{% if shape.append %}
-INLINE bool needs_mending(const Params& p, const Item& item, const Tile& tile) { return has_new_tokens(p, item, tile); }
-
-{% endif %}
-INLINE void mend_tile(const Params& p, const Item& item, const Tile& tile, int stage) {
-{% if shape.append %}
-  if (!needs_mending(p, item, tile)) return;
-  append_keys(p, item, tile, keys_in(stage));
-  append_values(p, item, tile, values_in(stage));
-  fence_async_proxy();
-  sync_workers();
-{% endif %}
-}
+INLINE void mend_tile(const Tile&, int) {}  // cp.async has filled the out-of-range tokens with zeros.

@@ -3,14 +3,6 @@ constexpr int BOX = {{ tiling.box_tokens }};
 static_assert(BOX >= 8 && TILE / BOX <= 32, "a box is whole periods of the swizzle, and has a lane");
 constexpr int FILLERS = 1;  // the threads that arrive at a filled stage
 
-// Boxes from here on are not copied.
-INLINE int copied_end(const Params& p, const Item& item, const Tile& tile) {
-{% if shape.append %}
-  if (p.k_new) return min(tile.high, prefix_of(p, item) & -BOX);  // another block may be writing to the next one
-{% endif %}
-  return tile.high;
-}
-
 // Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has one entry in the map.
 template <class Layout>
 INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, const i64 (&strides)[3], int page,
@@ -36,7 +28,7 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
     for (int index = s.begin; index < s.end; ++index, ring.advance()) {
       const Tile tile = tile_of(s, index);
       const int token = tile.start + lane() * BOX;
-      const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < copied_end(p, s, tile);
+      const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < tile.high;
       const int page = live ? page_of(p, s.index, token) : -1;
 {% set keys, values = ("keys", "k", "KeyTile"), ("values", "v", "ValueTile") %}
 {% for sides in ([[keys], [values]] if tiling.parts_values else [[keys] if shape.values_in_keys else [keys, values]]) %}

@@ -12,25 +12,19 @@ constexpr int KEY_WARP = WARPS + {{ tiling.producer_warps }}, VALUE_WARP = KEY_W
 static_assert(THREADS > 32 * VALUE_WARP && THREADS % WARPGROUP == 0, "whole warpgroups trade registers");
 INLINE u32 role() { return uniform(warp()); }
 
-{% if shape.append %}
-constexpr int MENDERS = WORKERS;
-INLINE u32 mender() { return thread(); }
-INLINE void sync_menders() { sync_workers(); }
-{% else %}
 // The first product warp to read a tile's values mends them.
 constexpr int MENDERS = 32;
 INLINE u32 mender() { return lane(); }
 INLINE void sync_menders() { sync_warp(); }
-{% endif %}
 
 {% include "attention/pipeline/producer.cuh" %}
 
 {% include "attention/tcgen05/columns.cuh" %}
 
-{% for part in [shape.append and "appending", tiling.holds_queries and "held_queries"] if part %}
-{% include "attention/tcgen05/%s.cuh" % part %}
+{% if tiling.holds_queries %}
+{% include "attention/tcgen05/held_queries.cuh" %}
 
-{% endfor %}
+{% endif %}
 {% include "attention/tcgen05/products.cuh" %}
 
 {% include "attention/tcgen05/workers.cuh" %}
@@ -54,9 +48,7 @@ INLINE void set_up_barriers() {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {{ entry }}(const __grid_constant__ Params p{% for map in tiling.tensor_maps %}, const __grid_constant__ TensorMap {{ map }}{% endfor %}) {
-{% if shape.stores_first %}
-  if (p.tokens_to_store) return await_previous_kernel(), store_new_tokens(p);
-{% endif %}
+  if (is_storing_launch(p)) return await_previous_kernel(), store_new_tokens(p);
 {% if tiling.merges_apart %}
   if (p.merging) return await_previous_kernel(), merge_noted(p);
 {% endif %}

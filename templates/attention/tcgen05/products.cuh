@@ -53,10 +53,8 @@ INLINE void multiply_keys(const Params& p, Ring& ring, Parities& parities) {
     for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
       const u32 keys = uniform(matrix_descriptor(shared_address(keys_in(ring.stage)), 16));
       shared().filled[ring.stage].wait(ring.parity);
-{% if shape.append %}
-      lend_tile(p, s, tile_of(s, index));
-{% elif shape.values_in_keys %}
-      mend_tile(p, s, tile_of(s, index), ring.stage);
+{% if shape.values_in_keys %}
+      mend_tile(tile_of(s, index), ring.stage);
 {% endif %}
 #pragma unroll 1
       for (u32 team = 0; team < teams; ++team) {
@@ -85,9 +83,7 @@ INLINE void multiply_values(const Params& p, Ring& ring, Parities& parities) {
       const u32 values = uniform(matrix_descriptor(shared_address(values_in(ring.stage)), ValueTile::PANEL_BYTES));
 {% if tiling.parts_values %}
       shared().values_filled[ring.stage].wait(ring.parity);
-  {% if not shape.append %}
-      mend_tile(p, s, tile_of(s, index), ring.stage);
-  {% endif %}
+      mend_tile(tile_of(s, index), ring.stage);
 {% endif %}
 #pragma unroll 1
       for (u32 team = 0; team < teams; ++team) {

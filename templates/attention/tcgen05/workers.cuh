@@ -39,9 +39,6 @@ INLINE void weigh_piece(const Params& p, const Segment& s, Piece piece, const Ro
   bool begun = false;  // the output holds a sum
 #pragma unroll 1
   for (int index = piece.begin; index < piece.end; ++index, ring.advance(), output.parity ^= 1) {
-{% if shape.append %}
-    borrow_tile(p, s, tile_of(s, index), ring);
-{% endif %}
     shared().scores_ready[team].wait(output.parity ^ 1);
     const Tile tile = landed(tile_of(s, index), ring.stage);
     if (is_empty(tile)) pass_tile(team, output);
@@ -53,13 +50,9 @@ INLINE void weigh_piece(const Params& p, const Segment& s, Piece piece, const Ro
 {% endif %}
 }
 
-INLINE void sit_out(const Params& p, const Segment& s, Piece piece, Ring& ring) {
+INLINE void sit_out(Piece piece, Ring& ring) {
 #pragma unroll 1
-  for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
-{% if shape.append %}
-    borrow_tile(p, s, tile_of(s, index), ring);
-{% endif %}
-  }
+  for (int index = piece.begin; index < piece.end; ++index) ring.advance();
 }
 
 INLINE void weigh_listed(const Params& p, Ring& ring, u32& parity) {
@@ -75,7 +68,7 @@ INLINE void weigh_listed(const Params& p, Ring& ring, u32& parity) {
 {% endif %}
     Softmax softmax;
     if (team < teams_of(s)) weigh_piece(p, s, piece, rows, team, lanes, ring, softmax, output);
-    else sit_out(p, s, piece, ring);
+    else sit_out(piece, ring);
     finish_piece(p, s, piece, rows, softmax, output);
   });
   parity = output.parity;

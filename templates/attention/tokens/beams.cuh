@@ -23,9 +23,7 @@ INLINE Request read_request(const Params& p, int index) {
   }
   r.prompt = p.prompt_lens ? p.prompt_lens[index] : 0;
   r.live = r.length > 0 && r.prompt >= 0 && r.prompt <= r.length;
-{% if shape.append %}
-  if (p.k_new) r.prompt = min(r.prompt, r.length - 1);
-{% endif %}
+  if (has_new_keys(p)) r.prompt = min(r.prompt, r.length - 1);
   return r;
 }
 
@@ -76,9 +74,7 @@ INLINE int2 visible_range(const Params&, const Item&, const Tile& tile, int beam
 // The page of a token after the prompt, or −1 where its beam index is bad.
 INLINE int page_of_beam(const Params& p, const Item& item, int beam, int token) {
   u32 source = p.beam_indices[offset_of(p.beam_strides, item, beam, 0) + token];
-{% if shape.append %}
-  if (p.k_new && token == item.length - 1) source = beam;
-{% endif %}
+  if (has_new_keys(p) && token == item.length - 1) source = beam;
   return source < BEAMS ? page_of(p, item.index * BEAMS + source, token) : -1;
 }
 

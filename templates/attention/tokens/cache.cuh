@@ -8,9 +8,7 @@ INLINE i64 cache_offset(const Item& item, const i64 (&strides)[3], int page, int
 
 // Of the tokens below `high`, those from here on are not read from the cache.
 INLINE int stored_end(const Params& p, const Item& item, int high) {
-{% if shape.append %}
-  if (p.k_new) return min(high, prefix_of(p, item));
-{% endif %}
+  if (is_appending(p)) return min(high, prefix_of(p, item));
   return high;
 }
 

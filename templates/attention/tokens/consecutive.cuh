@@ -56,7 +56,7 @@ template <int COUNT, int STEP> struct Pages : PageIds<COUNT> {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
       const u32 at = min(token + i * STEP, high - 1);
-      id[i] = load_global(table + {{ "max(int(at), 0)" if shape.append else "at" }} / PAGE);
+      id[i] = load_global(table + cached_or_first(at) / PAGE);
     }
   }
 {% else %}

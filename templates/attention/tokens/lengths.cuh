@@ -1,24 +1,11 @@
 {# How many tokens a sequence has, and how many its cache has room for. #}
 {% if shape.packed_keys %}
-{% if shape.append %}
-INLINE int rising_offsets();  // see offset_order.cuh
+INLINE bool starts_too_early(const Params& p, int sequence);  // offset_order.cuh defines it.
 
-// After a decrease, the new keys would land among an earlier sequence's.
-INLINE bool starts_too_early(const Params& p, int sequence) {
-  u32 highest = 0;
-#pragma unroll 1
-  for (int earlier = sequence < rising_offsets() ? sequence : 0; earlier < sequence; ++earlier)
-    highest = max(highest, (u32)p.kv_offsets[earlier]);
-  return highest > p.kv_offsets[sequence];
-}
-
-{% endif %}
 // −1 for bad offsets.
 INLINE int packed_tokens(const Params& p, int sequence) {
   const u32 first = p.kv_offsets[sequence], end = p.kv_offsets[sequence + 1];
-{% if shape.append %}
   if (starts_too_early(p, sequence)) return -1;
-{% endif %}
   return first <= end && end <= p.pages ? end - first : -1;
 }
 

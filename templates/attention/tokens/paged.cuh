@@ -77,7 +77,7 @@ INLINE u32 find_spoilt(const Params& p, const Item& item, Piece piece) {
 {% if shape.takes_beams %}
   if (p.beam_indices) {  // of a lone beam, which can only name itself
     const int prompt = p.prompt_lens ? p.prompt_lens[item.index] : 0;
-    const int end = stored_end(p, item, item.length);
+    const int end = has_new_keys(p) ? min(item.length, prefix_of(p, item)) : item.length;
     bad |= u32(prompt) > item.length || any_in_piece(item, piece, min(max(prompt, item.low), end), end, [&](int token) {
       return p.beam_indices[item.index * p.beam_strides[0] + token] != 0;
     });

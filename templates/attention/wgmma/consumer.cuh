@@ -1,7 +1,7 @@
 {# The workers' loop over the tiles that the producer brings. #}
-INLINE void receive_tile(const Params& p, const Item& item, const Tile& tile, Ring ring) {
+INLINE void receive_tile(const Tile& tile, Ring ring) {
   shared().filled[ring.stage].wait(ring.parity);
-  mend_tile(p, item, tile, ring.stage);
+  mend_tile(tile, ring.stage);
 }
 
 INLINE void release_stage(u32 stage) {
@@ -15,10 +15,10 @@ INLINE void pass_stage(u32 stage) {
 
 {% if tiling.row_warps > 4 %}
 // A warpgroup without rows leaves the tensor cores to the other.
-INLINE void pass_tiles(const Params& p, const Segment& s, Piece piece, Ring& ring) {
+INLINE void pass_tiles(const Segment& s, Piece piece, Ring& ring) {
 #pragma unroll 1
   for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
-    receive_tile(p, s, tile_of(s, index), ring);
+    receive_tile(tile_of(s, index), ring);
     pass_stage(ring.stage);
   }
 }
@@ -33,7 +33,7 @@ INLINE void attend_piece(const Params& p, const Segment& s, Piece piece, const R
 #pragma unroll 1
   for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
     const Tile tile = tile_of(s, index);
-    receive_tile(p, s, tile, ring);
+    receive_tile(tile, ring);
     Scores scores;
     start_scores(group, scores, keys_in(ring.stage));
     start_adding_values(group, output, weights, values_in(behind));
@@ -55,7 +55,7 @@ INLINE void attend_piece(const Params& p, const Segment& s, Piece piece, const R
 {% else %}
 #pragma unroll 1
   for (int index = piece.begin; index < piece.end; ++index, ring.advance()) {
-    receive_tile(p, s, tile_of(s, index), ring);
+    receive_tile(tile_of(s, index), ring);
     const Tile tile = landed(tile_of(s, index), ring.stage);
     if (is_empty(tile)) {
       pass_stage(ring.stage);
@@ -98,7 +98,7 @@ INLINE void consume_listed(const Params& p, u32 group, Ring& ring) {
     Softmax softmax;
     Output output = {};
 {% if tiling.row_warps > 4 %}
-    if (uniform(group * WARPGROUP_ROWS >= rows_of(s))) pass_tiles(p, s, piece, ring);
+    if (uniform(group * WARPGROUP_ROWS >= rows_of(s))) pass_tiles(s, piece, ring);
     else attend_piece(p, s, piece, rows, group, ring, softmax, output);
 {% else %}
     attend_piece(p, s, piece, rows, group, ring, softmax, output);

@@ -27,9 +27,7 @@ INLINE void sync_menders() { sync_workers(); }
 {% set maps = tiling.tensor_maps %}
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {{ entry }}(const __grid_constant__ Params p{% for map in maps %}, const __grid_constant__ TensorMap {{ map }}{% endfor %}) {
-{% if shape.stores_first %}
-  if (p.tokens_to_store) return await_previous_kernel(), store_new_tokens(p);
-{% endif %}
+  if (is_storing_launch(p)) return await_previous_kernel(), store_new_tokens(p);
 {% if tiling.merges_apart %}
   if (p.merging) return await_previous_kernel(), merge_noted(p);
 {% endif %}

@@ -100,22 +100,22 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
     if queries.offsets:
         call.build_all(spec)
     tiers = _tiers(spec, call.arch, queries)
-    if _stores_first(attention):
+    if _stores_first(attention, [tiling_of(call.plan(tier.spec)) for tier in tiers]):
         _launch_storing(call, tiers[0], attention, features)
         attention = replace(attention, appends=False, stored_first=True)
-        features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
     for tier in tiers:
         _launch_tier(call, tier, attention, features)
 
 
-def _stores_first(attention: Attention) -> bool:
+def _stores_first(attention: Attention, tilings: Sequence[Tiling]) -> bool:
     """A sequence may read a page that another fills, and each row tile of a prefill would encode the same keys.
 
-    Decodes and drafts of one length save that launch.
+    Decodes and drafts of one length save that launch, if their kernel can append.
     """
     queries = attention.queries
     may_share_pages = queries.offsets and attention.page_table
-    return attention.appends and bool(may_share_pages or queries.most >= _FEWEST_PREFILLED)
+    can_append = all(tiling.appends for tiling in tilings)
+    return attention.appends and bool(not can_append or may_share_pages or queries.most >= _FEWEST_PREFILLED)
 
 
 def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
@@ -151,6 +151,8 @@ def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequenc
     tiling, results = tiling_of(call.plan(tier.spec)), [attention.out, attention.lse]
     grid = choose_grid(tiling, attention.queries, tier.counts, attention.capacity, call.sm_count)
     core, maps = _core(call, attention, tiling, grid), _tensor_maps(call, attention, tiling)
+    if attention.stored_first and tiling.appends:
+        features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
     blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features]
     if tiling.shape.stores_first:
         blocks.append(StoringLaunch(tokens_to_store=0))

@@ -53,6 +53,11 @@ class Tiling(ABC):
         """In registers. Otherwise a cache that needs it is widened in shared memory."""
 
     @property
+    def appends(self) -> bool:
+        """Whether a launch that attends can write new tokens. Otherwise a launch before it stores them."""
+        return False
+
+    @property
     def short_of_registers(self) -> bool:
         return self.accumulators > 128
 

@@ -25,6 +25,10 @@ class MmaTiling(Tiling):
         return 32 * self.warps
 
     @property
+    def appends(self) -> bool:
+        return self.shape.append
+
+    @property
     def loader_warps(self) -> int:
         return self.warps
 
