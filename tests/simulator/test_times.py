@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from benchmarks import cli, recorded
 from benchmarks.cases import CASES, K, server_step
-from benchmarks.simulator import H100, SimulatedEngine, contest, summary
+from benchmarks.simulator import H100, SimulatedEngine, contest, summary, xqa
 from benchmarks.workloads.mla import Mla
 from benchmarks.workloads.ragged import Ragged
 
@@ -32,6 +32,13 @@ def test_a_case_takes_its_recorded_cycles(name):
 def test_batches_that_suit_xqa_are_no_slower(requests, tokens):
     rows = list(contest.contest(server_step(requests, tokens, False, True, (32, 8))))
     assert {row["status"] for row in rows} == {"ok"} and max(summary.over_xqa(rows).values()) <= 1.02
+
+
+def test_xqas_hopper_kernel_is_right_on_drafts():
+    """It has a uniform branch on which a warp's lanes disagree."""
+    work = server_step(1, 200, False, True, (8, 1), queries=8)
+    inputs = contest.make_inputs(work)
+    assert work.error(inputs, contest.run_peer(xqa.contenders(work)["XQA mha_sm90"], inputs)[0]) < 0.1
 
 
 @pytest.mark.parametrize(

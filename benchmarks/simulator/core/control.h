@@ -68,8 +68,10 @@ inline void branch(Issue& x) {
     if (converge(x, x.count() > 1 ? x.scalar(x.count() - 2) : ALL_LANES) && x.has(_CONV_)) jump(x, x.lanes, target);
     return;
   }
-  const Mask jumping = agreeing_lanes(x);
-  jump(x, jumping && x.has(_U_) ? x.warp.path.lanes : jumping, target);
+  const Mask jumping = agreeing_lanes(x), together = x.warp.path.lanes;
+  if (!x.has(_U_)) return jump(x, jumping, target);
+  // A uniform branch keeps the lanes together. It is taken if all of them want it, or with ANY if one does.
+  jump(x, (x.has(_ANY_) ? jumping != 0 : jumping == together) ? together : 0, target);
 }
 
 // sass.py makes the second operand an offset from the kernel's start.
