@@ -8,8 +8,8 @@ import pytest
 import xqajit
 from xqajit.runtime.devices import present_archs
 
-KERNELS = Path(__file__).parent.parent / "cache" / "kernels"
-os.environ.setdefault("XQAJIT_CACHE_DIR", str(KERNELS))  # for the default engine too, and for child processes
+# The variable is set for the default engine too, and for child processes.
+KERNELS = Path(os.environ.setdefault("XQAJIT_CACHE_DIR", str(Path(__file__).parent.parent / "cache" / "kernels")))
 
 
 def pytest_collection_modifyitems(items):

@@ -9,12 +9,14 @@ from importlib.metadata import files
 import pytest
 
 import xqajit
-from tests.attention.running import profiled, sample
+from tests.attention.running import profiled, sample, small
+from tests.marks import quick_only, slow
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.plan import plan
 
 LLAMA = xqajit.DecodeSpec(128, 32, 8)
 SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90a": 227, "sm_100": 227, "sm_120": 99}
+ARCHS = quick_only(["sm_80", "sm_90a", "sm_100"], SHARED_KIB)
 EVERY_ROW_TILE = [
     variant
     for spec in (LLAMA, replace(LLAMA, kv_dtype="fp8"), xqajit.DecodeSpec(256, 16, 8), xqajit.MlaSpec(16))
@@ -22,7 +24,7 @@ EVERY_ROW_TILE = [
 ]
 
 
-@pytest.mark.parametrize("arch", SHARED_KIB)
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(
     "specs", [[LLAMA], pytest.param(EVERY_ROW_TILE, marks=pytest.mark.slow)], ids=["decode", "all"]
 )
@@ -33,7 +35,7 @@ def test_no_stack_frame(emulated, arch, specs):
         assert artifact.shared_bytes <= 1024 * SHARED_KIB[arch], spec
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90a"])
+@pytest.mark.parametrize("arch", [slow("sm_80"), "sm_86", "sm_90a"])
 def test_every_shape_has_a_plan_that_fits(arch):
     for size, count, kv_dtype in itertools.product(range(8, 513, 8), (1, 4, 16), (None, "fp8")):
         common = {"kv_dtype": kv_dtype, "max_q_len": count, "draft_mask": count > 1}
@@ -45,7 +47,7 @@ def test_every_shape_has_a_plan_that_fits(arch):
             assert plan(spec, Arch.parse(arch)).shared_bytes <= 1024 * SHARED_KIB[arch], spec
 
 
-@pytest.mark.parametrize("arch", SHARED_KIB)
+@pytest.mark.parametrize("arch", ARCHS)
 def test_decode_keeps_32_kib_in_flight_within_the_registers(emulated, arch):
     for size, kv_dtype in itertools.product((64, 128, 256, 512), (None, "fp8")):
         choices = plan(xqajit.DecodeSpec(size, 8, 1, kv_dtype=kv_dtype), Arch.parse(arch)).choices
@@ -60,7 +62,7 @@ def test_query_counts_select_among_five_row_tiles():
 
 
 @pytest.mark.parametrize(
-    ("arch", "kv_dtype", "xqa_count"), [("sm_80", None, 102), ("sm_90a", None, 83), ("sm_90a", "fp8", 135)]
+    ("arch", "kv_dtype", "xqa_count"), [slow("sm_80", None, 102), ("sm_90a", None, 83), slow("sm_90a", "fp8", 135)]
 )
 def test_steady_state(emulated, arch, kv_dtype, xqa_count):
     spec = xqajit.DecodeSpec(128, 8, 1, kv_dtype=kv_dtype)
@@ -88,5 +90,5 @@ def test_the_main_loop_copies_16_bytes_and_looks_pages_up_afterwards(emulated, t
 
 
 def test_hopper_code_uses_its_own_instructions(emulated, tmp_path):
-    code = machine_code(emulated().compile(replace(LLAMA, max_q_len=2048), "sm_90a"), tmp_path)
+    code = machine_code(emulated().compile(small(max_q_len=2048), "sm_90a"), tmp_path)
     assert {"HGMMA", "UTMALDG", "USETMAXREG"} <= {opcode.split(".")[0] for opcode in code}

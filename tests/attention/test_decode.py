@@ -6,6 +6,7 @@ import torch
 
 import xqajit
 from tests.attention.running import check, decode, sample, small
+from tests.marks import quick_only, slow
 from xqajit import dtypes
 from xqajit.ops.cases import poison, relative_error
 
@@ -19,14 +20,15 @@ def test_agrees_with_torch_in_float64(engine):
 
 
 @pytest.mark.parametrize(
-    ("size", "heads", "kv_heads", "page_size"), [(8, 2, 1, 2), (80, 2, 2, 1024), (128, 14, 2, 1), (512, 8, 1, 16)]
+    ("size", "heads", "kv_heads", "page_size"),
+    [slow(8, 2, 1, 2), slow(80, 2, 2, 1024), (128, 14, 2, 1), (512, 8, 1, 16)],
 )
 def test_shapes(engine, size, heads, kv_heads, page_size):
     check(sample(xqajit.DecodeSpec(size, heads, kv_heads, page_size=page_size), [131, 0, 5]), engine)
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-@pytest.mark.parametrize("kv_dtype", dtypes.QUANTIZED)
+@pytest.mark.parametrize("arch", ["sm_80", slow("sm_90a")])
+@pytest.mark.parametrize("kv_dtype", quick_only(["float8_e4m3", "int8"], dtypes.QUANTIZED))
 def test_every_stored_byte_widens_exactly(emulated, arch, kv_dtype):
     """A lone token's output is its value."""
     v = np.arange(256, dtype=np.uint8).view(dtypes.NUMPY[kv_dtype]).reshape(4, 1, 1, 64)

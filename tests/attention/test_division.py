@@ -9,6 +9,7 @@ import pytest
 import xqajit
 from tests.attention.listing import Lister
 from tests.attention.running import check, sample, small
+from tests.marks import slow
 
 TILE = 128
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
@@ -79,7 +80,7 @@ def test_unequal_requests_are_shared_evenly_and_whole_ones_go_last():
     assert all(block[-1].pieces == 1 for block in blocks if len(block) > 2)
 
 
-@pytest.mark.parametrize("family", ["mma", "wgmma"])
+@pytest.mark.parametrize("family", ["mma", slow("wgmma")])
 @pytest.mark.parametrize(
     ("lengths", "sm_count"),
     [

@@ -5,6 +5,7 @@ import pytest
 
 import xqajit
 from tests.attention.running import check, decode, sample, small
+from tests.marks import slow
 from xqajit import dtypes
 from xqajit.ops.attention.reference import attend
 from xqajit.ops.cases import relative_error
@@ -12,10 +13,6 @@ from xqajit.ops.packed import pack_nvfp4, unpack_nvfp4
 
 LARGEST = np.finfo(np.float32).max
 SINKS = np.float32([np.inf, LARGEST, 2.4e38, 2.01e38, 1.9e38, 1e30, 0, -np.inf])
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def one_key_far_above_a_tail(gap, length):
@@ -39,7 +36,7 @@ def paged(x, side, kv_dtype):
     [
         ("sm_90a", "auto", "float16", "float16"),
         ("sm_90a", "auto", "float16", "nvfp4"),
-        ("sm_90a", "auto", "bfloat16", "float8_e4m3"),
+        slow("sm_90a", "auto", "bfloat16", "float8_e4m3"),
         slow("sm_80", "mma", "bfloat16", "int8"),
         slow("sm_120", "mma", "bfloat16", "nvfp4"),
         slow("sm_90a", "wgmma", "bfloat16", "float8_e5m2"),
@@ -113,7 +110,7 @@ def test_a_huge_sink_hides_no_bad_data(emulated):
     assert all(np.isnan(result).all() for result in decode(case, emulated(sm_count=8)))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("dtype", [slow(np.float16), np.float32])
 def test_an_infinite_sink_in_sdpa_survives_a_merge(engine, dtype):
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 4, 5, 64)).astype(dtype)
     sinks = np.float32([np.inf, 3e38, 0, -np.inf])

@@ -6,6 +6,7 @@ import torch
 
 import xqajit
 from tests.attention.running import check, decode, profiled, sample, skip_without, small
+from tests.marks import slow
 from xqajit.ops.attention.samples import locate
 from xqajit.ops.cases import relative_error
 from xqajit.ops.decode.reference import Reference
@@ -90,7 +91,7 @@ def test_without_causality_there_may_be_fewer_keys_than_queries(engine):
     check(sample(small(), [1, 0, 2], 3, causal=False), engine)
 
 
-@pytest.mark.parametrize("kv_dtype", [None, "fp8"])
+@pytest.mark.parametrize("kv_dtype", [None, slow("fp8")])
 def test_fused_append_stores_the_bits_of_append_kv(engine, kv_dtype):
     case = sample(small(rope_style="neox", kv_dtype=kv_dtype), [300], 2, seed=1)
     given, positions = case.arguments, np.array([298, 299])

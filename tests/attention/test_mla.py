@@ -3,13 +3,14 @@ import pytest
 
 import xqajit
 from tests.attention.running import check, profiled
+from tests.marks import slow
 from xqajit.ops.mla.cases import build
 
 
 @pytest.mark.parametrize(
     ("arch", "spec", "opcode"),
     [
-        ("sm_90a", xqajit.MlaSpec(128, page_size=64), "wgmma.mma_async"),
+        slow("sm_90a", xqajit.MlaSpec(128, page_size=64), "wgmma.mma_async"),
         ("sm_120", xqajit.MlaSpec(128, dtype="fp8", page_size=64), "mma.sync"),
     ],
     ids=["sm_90a", "sm_120"],
@@ -42,9 +43,13 @@ def test_a_wrong_argument_is_named(engine, change):
         xqajit.mla_decode(**case.arguments | change, engine=engine)
 
 
-@pytest.mark.parametrize(("arch", "sm_count", "lens"), [("sm_90a", 40, [5000]), ("sm_80", 7, [400, 0, 3, 130, 300])])
+@pytest.mark.parametrize(
+    ("arch", "sm_count", "lens"), [slow("sm_90a", 40, [5000]), ("sm_80", 7, [400, 0, 3, 130, 300])]
+)
 def test_pieces_are_merged_by_all_their_blocks(emulated, arch, sm_count, lens):
-    profile = profiled(build(xqajit.MlaSpec(16), "sample", lens, 1), emulated(arch, sm_count), xqajit.mla_decode)
+    profile = profiled(
+        build(xqajit.MlaSpec(16, page_size=64), "sample", lens, 1), emulated(arch, sm_count), xqajit.mla_decode
+    )
     assert profile.launches == 2
     assert max(profile.block_bytes_read[sm_count:]) < 3 * 16 * 512 * 4
 
@@ -56,7 +61,7 @@ def test_mma_multiplies_each_key_once(emulated):
     assert products * 8 * 16 == 256 * (576 + 512)
 
 
-@pytest.mark.parametrize(("kv_dtype", "page_size"), [("fp8", 64), (None, 1)])
+@pytest.mark.parametrize(("kv_dtype", "page_size"), [("fp8", 64), slow(None, 1)])
 def test_hopper_gathers_what_tma_cannot_copy(emulated, kv_dtype, page_size):
     spec = xqajit.MlaSpec(16, kv_dtype=kv_dtype, page_size=page_size)
     opcodes = profiled(build(spec, "sample", [200, 0, 70], 1), emulated(), xqajit.mla_decode).opcodes

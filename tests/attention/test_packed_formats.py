@@ -6,6 +6,7 @@ import pytest
 
 import xqajit
 from tests.attention.running import check, profiled, sample, small
+from tests.marks import slow
 from xqajit.ops.cases import relative_error
 from xqajit.ops.packed import pack_nvfp4, pack_records, unpack_records
 from xqajit.ops.sparse.cases import build as build_sparse
@@ -13,10 +14,6 @@ from xqajit.ops.sparse.cases import build as build_sparse
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 FOUR_BITS = small(kv_dtype="nvfp4")
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def lone_values(engine, records, dtype=BF16):

@@ -12,7 +12,7 @@ def seeds(draw, quick, in_all):
     return [pytest.param(draw, seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(in_all)]
 
 
-@pytest.mark.parametrize(("draw", "seed"), seeds(drawn, 12, 64) + seeds(drawn_narrow_or_sparse, 3, 28))
+@pytest.mark.parametrize(("draw", "seed"), seeds(drawn, 7, 64) + seeds(drawn_narrow_or_sparse, 2, 28))
 def test_any_combination_matches_float64(emulated, draw, seed):
     spec, arch, sm_count, case = draw(seed)
     engine = emulated(arch, sm_count)

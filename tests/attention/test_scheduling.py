@@ -8,6 +8,7 @@ import pytest
 import xqajit
 from tests.attention.listing import Lister
 from tests.attention.running import check, decode, profiled, sample, small
+from tests.marks import slow
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention import launch
 from xqajit.ops.attention.grid import choose_grid
@@ -41,21 +42,21 @@ def test_one_long_sequence_among_short_ones_is_shared_out(emulated):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     ("lens", "counts", "sm_count"),
-    [([200, 0, 130], 100, 1), ([90, 300, 0, 7], [1, 150, 0, 7], 3)],
+    [([200, 0, 130], 100, 2), ([90, 300, 0, 7], [1, 150, 0, 7], 6)],
     ids=["uniform", "ragged"],
 )
 def test_prefill(emulated, family, lens, counts, sm_count):
-    check(sample(small(**ONE_HEAD, family=family), lens, counts), emulated(sm_count=sm_count))
+    check(sample(small(family=family), lens, counts), emulated(sm_count=sm_count))
 
 
-@pytest.mark.parametrize(("family", "group"), [("mma", 48), ("wgmma", 96)])
+@pytest.mark.parametrize(("family", "group"), [slow("mma", 48), ("wgmma", 96)])
 def test_a_sibling_without_rows_stays_idle(emulated, family, group):
     spec = small(head_size=264, num_q_heads=group, num_kv_heads=1, rope_style="neox", family=family)
     check(sample(spec, [400], [3], max_q_len=4), emulated(sm_count=4))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("lens", "counts"), [([150, 0, 200], [150, 0, 100]), ([33] + [0] * 40 + [65], None)])
+@pytest.mark.parametrize(("lens", "counts"), [([150, 0, 200], [150, 0, 100]), slow([33] + [0] * 40 + [65], None)])
 def test_dealt_items(emulated, monkeypatch, family, lens, counts):
     """Forced, with odd and even numbers of row tiles, and more turns than one list holds."""
     grid = launch.choose_grid

@@ -6,6 +6,7 @@ import pytest
 
 import xqajit
 from tests.attention.running import check, decode, sample, skip_without, small
+from tests.marks import quick_only, slow
 from xqajit.jit.op import op_of
 from xqajit.ops.cases import relative_error
 from xqajit.ops.decode.reference import Reference
@@ -14,7 +15,7 @@ PACKED = {"page_size": None, "packed_keys": True}
 FAMILIES = ["mma", "wgmma"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_only(["mma"], FAMILIES))
 def test_packed_keys_without_lengths_and_with_fewer_keys_than_queries(engine, family):
     skip_without(family, engine)
     case = sample(small(**PACKED, family=family), [1, 0, 150], [2, 1, 2])
@@ -29,7 +30,7 @@ def test_packed_keys_without_lengths_and_with_fewer_keys_than_queries(engine, fa
     assert not out[0].any() and out[1].all() and (lse[0] == -np.inf).all()
 
 
-@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("width", [1, slow(2)])
 @pytest.mark.parametrize(
     ("name", "index", "value"), [("kv_offsets", -1, 10**6), ("kv_offsets", -1, 0), ("seq_lens", -1, 24)]
 )
@@ -54,7 +55,7 @@ def test_fewer_keys_than_queries_on_request(engine):
 
 
 @pytest.mark.parametrize("options", [{}, {"window": 20}, {"chunk": 48}], ids=str)
-@pytest.mark.parametrize("lookahead", [3, 70, 2**62])
+@pytest.mark.parametrize("lookahead", [slow(3), 70, slow(2**62)])
 def test_lookahead(engine, lookahead, options):
     slopes = np.linspace(0, 0.2, 16, dtype=np.float32).reshape(2, 8)
     check(
@@ -65,7 +66,8 @@ def test_lookahead(engine, lookahead, options):
 
 def test_a_contiguous_cache_without_lengths(engine):
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, 9, 2, 64)).astype(np.float16)
-    got, want = (xqajit.decode_attention(q[:, 0], k, v, lens, engine=engine) for lens in (None, np.int32([9, 9])))
+    q = q[:, :4].reshape(2, 8, 64)
+    got, want = (xqajit.decode_attention(q, k, v, lens, engine=engine) for lens in (None, np.int32([9, 9])))
     assert got.tobytes() == want.tobytes()
 
 

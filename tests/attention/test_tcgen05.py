@@ -14,6 +14,7 @@ from tests.attention.running import check, decode, profiled, sample, skip_withou
 from tests.attention.test_bad_data import spoil
 from tests.attention.test_variants import FIELDS
 from tests.emulator import harness, test_triton
+from tests.marks import quick_only
 from xqajit.emulator.instructions import tcgen05
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
@@ -63,7 +64,7 @@ def modes(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", quick_only(["two teams", "MLA", "appending, laps into the ring"], CASES))
 def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, modes, name):
     spec, build = CASES[name]
     engine = emulated("sm_100", sm_count=3)

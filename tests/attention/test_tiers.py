@@ -10,6 +10,7 @@ import pytest
 import xqajit
 from tests.attention.listing import Lister
 from tests.attention.running import check, decode, profiled, sample, small
+from tests.marks import slow
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
 from xqajit.ops.attention.spec import MOST_QUERIES
@@ -19,6 +20,7 @@ from xqajit.ops.decode.cases import build as build_decode
 from xqajit.ops.mla.cases import build as build_mla
 
 WIDE = small(max_q_len=40)
+LARGE = {"head_size": 128, "num_q_heads": 4, "num_kv_heads": 1}
 MIXED = [300, 50, 0, 70, 9, 200], [1, 40, 1, 8, 0, 4]
 
 
@@ -58,11 +60,13 @@ def test_a_kernel_launches_its_narrower_ones(emulated):
     assert profile.launches == 3
 
 
-@pytest.mark.parametrize(("count", "kv_dtype"), [(1, None), (8, None), (16, None), (1, "fp8")])
-def test_a_prefill_costs_its_batchmates_little(emulated, count, kv_dtype):
+@pytest.mark.parametrize(
+    ("count", "fields"),
+    [(1, {}), slow(1, LARGE), slow(8, LARGE), slow(16, LARGE), slow(1, LARGE | {"kv_dtype": "fp8"})],
+)
+def test_a_prefill_costs_its_batchmates_little(emulated, count, fields):
     def cost(lens, counts):
-        spec = small(head_size=128, num_q_heads=4, num_kv_heads=1, kv_dtype=kv_dtype)
-        return profiled(sample(spec, lens, counts), emulated(sm_count=1)).warp_instructions
+        return profiled(sample(small(**fields), lens, counts), emulated(sm_count=1)).warp_instructions
 
     assert cost([1024, 64, 1024], [count, 64, count]) <= 1.25 * (cost([1024] * 2, [count] * 2) + cost([64], [64]))
 
@@ -83,7 +87,7 @@ def test_requests_that_all_have_room_for_the_most_queries_take_one_launch(emulat
     assert relative_error(out[:rows], check(case, engine)[0][:rows]) <= case.tolerance
 
 
-@pytest.mark.parametrize(("spec", "counts"), [(WIDE, [1, 40]), (small(draft_mask=True), [20, 3, 20])])
+@pytest.mark.parametrize(("spec", "counts"), [(WIDE, [1, 40]), slow(small(draft_mask=True), [20, 3, 20])])
 def test_a_ragged_call_needs_no_bound(engine, spec, counts):
     case = sample(spec, [90] * len(counts), counts)
     assert case.error(decode(case, engine, max_q_len=None), case.arguments) <= case.tolerance

@@ -8,6 +8,7 @@ import pytest
 import xqajit
 from tests.attention.draws import Dice
 from tests.attention.running import check, profiled, sample, skip_without, small
+from tests.marks import quick_only
 from tests.test_docs import run
 from xqajit import Variant
 from xqajit.jit.op import op_of
@@ -57,7 +58,7 @@ def expression(dice, kind, depth):
     return dice.pick(forms[kind])() if depth else dice.pick(leaves[kind])
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))])
+@pytest.mark.parametrize("seed", quick_only([0, 1], range(12)))
 def test_random_expressions(emulated, seed):
     check_random_expressions(emulated("sm_90a"), seed)
 

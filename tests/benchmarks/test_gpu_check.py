@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks import gpu_check, pytest_log
 from benchmarks.gpu_check import Stage
+from tests.marks import slow
 from tests.runtime.double.command import run_on_double
 
 
@@ -51,15 +52,15 @@ ON_GPU = "import pytest\n@pytest.mark.on_gpu\ndef test_it(): "
 @pytest.mark.parametrize(
     ("other", "arch", "status"),
     [
-        (ON_GPU + "pass\nraise ImportError(\"No module named 'moto'\")", "sm_90", "passed"),
-        (ON_GPU + "pass\nraise ImportError(\"No module named 'cupy'\")", "sm_90", "failed"),
-        (ON_GPU + "assert 0", "sm_90", "failed"),
+        slow(ON_GPU + "pass\nraise ImportError(\"No module named 'moto'\")", "sm_90", "passed"),
+        slow(ON_GPU + "pass\nraise ImportError(\"No module named 'cupy'\")", "sm_90", "failed"),
+        slow(ON_GPU + "assert 0", "sm_90", "failed"),
         (ON_GPU + "pytest.skip('needs Hopper')", "sm_80", "passed"),
         (ON_GPU + "pytest.skip('needs Hopper')", "sm_90", "failed"),
-        (ON_GPU + "pytest.skip('needs tensor memory')", "sm_103", "failed"),
-        (ON_GPU + "pytest.skip('needs a GPU')", "sm_80", "failed"),
-        (ON_GPU + "pass\npytest.importorskip('torch.absent')", "sm_90", "failed"),
-        ("raise ImportError('no test here uses the GPU')", "sm_90", "passed"),
+        slow(ON_GPU + "pytest.skip('needs tensor memory')", "sm_103", "failed"),
+        slow(ON_GPU + "pytest.skip('needs a GPU')", "sm_80", "failed"),
+        slow(ON_GPU + "pass\npytest.importorskip('torch.absent')", "sm_90", "failed"),
+        slow("raise ImportError('no test here uses the GPU')", "sm_90", "passed"),
     ],
 )
 def test_only_what_is_expected_may_be_left_out(tmp_path, other, arch, status):

@@ -113,6 +113,7 @@ def test_one_wrong_row_among_many_is_seen():
     assert worst_error(got[None], [0], lambda _: want) == pytest.approx(0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("contender", ["xqajit", "xqajit, separate"])
 def test_a_mixed_batch_is_right_in_one_call_and_in_two(contender):
     workload = replace(CASES["mixed"].small(), heads=(4, 1))

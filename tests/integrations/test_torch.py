@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import xqajit
+from tests.marks import slow
 from xqajit.integrations.torch import handle
 
 ROPE = xqajit.Rope(16)
@@ -133,7 +134,7 @@ def by_function(name, arguments, engine):
     return function_of(name)(**arguments, **options, engine=engine)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [slow(name) if f"{name}_lse" in CASES else name for name in CASES])
 def test_an_op_keeps_its_declarations_and_compiles_whole(host, name):
     torch.manual_seed(0)
     op, arguments = getattr(ops, name).default, CASES[name]()

@@ -11,6 +11,7 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 import xqajit
 from tests.cli.program import rows, run
 from tests.integrations.test_transformers import CHANGES, LEFT, TOKENS, pair
+from tests.marks import slow
 from xqajit.integrations.transformers import enable_batching, kernels, register
 
 PROMPTS = [TOKENS[0, :9].tolist(), TOKENS[1, :2].tolist()]  # the first outgrows a step and the window
@@ -36,7 +37,7 @@ def generate_batch(model):
 
 
 # phimoe states its window only in the mask.
-@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "phimoe"])
+@pytest.mark.parametrize("family", ["gemma2", slow("gpt_oss"), slow("phimoe")])
 def test_continuous_batching(family):
     ours, eager = pair(family)
     enable_batching(ours)

@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 
+from tests.marks import slow
 from tests.onnx.graphs import op_types, results
 from tests.rope.streaming import assert_close
 from xqajit.integrations.onnx import fuse_sdpa, ops_for, specs
@@ -27,10 +28,6 @@ def example(batch, tokens):
     ids, mask = torch.randint(1, 64, (batch, tokens)), torch.ones(batch, tokens, dtype=torch.long)
     mask[1:, -2:] = 0
     return ids, mask
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.filterwarnings("ignore")
