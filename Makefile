@@ -21,10 +21,19 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n au
 BENCHMARK := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks
 
 .DELETE_ON_ERROR:
-.PHONY: demo docs test test-slow test-cuda12 test-vllm test-pinned lint gpu-check wheels bench
+.PHONY: demo docs test-fast test test-slow test-cuda12 test-vllm test-pinned lint gpu-check wheels bench
 
 demo: $(VENV)/demo$(CUDA).ready
 	$(BIN)/python examples/demo.py
+
+# The loop for a contributor: the structure's rules, the docs, the engine, and a few kernels against float64.
+FAST := tests/test_imports.py tests/test_structure.py tests/test_docs.py::test_links \
+	tests/test_docs.py::test_the_api_page_says_what_the_docstrings_say \
+	tests/jit/test_engine.py tests/jit/test_source_map.py tests/runtime/test_dispatch.py \
+	tests/attention/test_arguments.py tests/attention/test_declared_features.py tests/attention/test_decode.py \
+	tests/attention/test_sparse.py tests/append tests/merge tests/indexer/test_scores.py
+test-fast: $(VENV)/test$(CUDA).ready
+	$(PYTEST) -m "not slow" --exitfirst --failed-first $(or $(ARGS),$(FAST))
 
 test: $(VENV)/test$(CUDA).ready
 	$(PYTEST) -m "not slow" $(ARGS)

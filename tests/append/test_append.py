@@ -68,6 +68,7 @@ def test_random_keys_are_joined_exactly(engine, seed):
     assert k.tobytes() == np.concatenate([k_nope, k_rope.repeat(heads, 1)], -1).tobytes()
 
 
+@pytest.mark.slow
 def test_a_separate_append_stores_the_bits_of_a_fused_one(engine):
     rng, rope, lens = np.random.default_rng(0), Rope(32), np.int32([1, 1, 1])
     q, k, v = rng.standard_normal((3, 3, 2, 64)).astype(np.float16)

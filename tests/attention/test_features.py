@@ -27,6 +27,7 @@ def test_a_draft_reads_kv_once(emulated):
     assert profile.global_bytes_read < 1.05 * 2000 * TOKEN_BYTES
 
 
+@pytest.mark.slow
 def test_a_draft_tree_of_256_tokens(engine):
     slopes = np.float32([0.01])
     spec = small(num_q_heads=1, num_kv_heads=1, draft_mask=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xqajit
+from tests.attention.running import small
 from tests.runtime import probe
 from xqajit import dtypes
 from xqajit.jit import nvrtc
@@ -18,9 +19,9 @@ from xqajit.runtime.params import Block, Params, member
 HOPPER = Arch(90)
 SPECS = [
     xqajit.DecodeSpec(128, 32, 8),
-    xqajit.DecodeSpec(128, 32, 8, rope_style="neox"),
-    xqajit.DecodeSpec(128, 8, 1, family="wgmma"),
-    xqajit.MlaSpec(16),
+    small(rope_style="neox"),
+    small(family="wgmma"),
+    xqajit.MlaSpec(16, page_size=64),
     xqajit.SparseMlaSpec(16, kv_dtype="fp8_ds_mla", page_size=64),
     xqajit.SparseSpec(64, 8, 2, kv_dtype="nvfp4"),
     xqajit.SdpaSpec(64, 4, 2),

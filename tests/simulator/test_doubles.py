@@ -1,5 +1,6 @@
 """The simulator's float64 instructions, against the host's."""
 
+import pytest
 import torch
 
 from benchmarks.simulator import SimulatedGpu
@@ -17,6 +18,7 @@ extern "C" __global__ void doubles(const double* a, const double* b, double* pro
 """
 
 
+@pytest.mark.slow  # the core takes a while to build
 def test_products_comparisons_and_narrowing():
     a, b = torch.randn(2, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     a[:5] = torch.tensor([torch.nan, torch.inf, 1e300, 1e-42, b[4] - 1e-12], dtype=torch.float64)

@@ -11,6 +11,7 @@ import pytest
 import xqajit
 from tests.attention.running import check, sample, small
 from tests.cli.program import run
+from tests.marks import quick_only
 from tests.runtime.double.command import on_double
 from xqajit.jit.arch import Arch
 from xqajit.jit.batch import Built
@@ -95,7 +96,7 @@ def test_every_kind_of_kernel_is_checked_and_timed_and_a_tie_keeps_the_planner(t
     assert xqajit.read_manifest(tmp_path / "tuned.toml") == kernels_of(spec, HOPPER)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=str)
+@pytest.mark.parametrize("spec", quick_only([SPECS[0], SPECS[4], SPECS[6]], SPECS), ids=str)
 def test_candidates_are_distinct_and_batches_keep_the_row_tile(spec):
     plans = [plan_of(other, HOPPER) for other in (spec, *candidates(spec, HOPPER))]
     assert len({str(plan) for plan in plans}) == len(plans) > 8
