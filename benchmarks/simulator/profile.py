@@ -12,7 +12,7 @@ from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
 from xqajit.jit.source_map import SourceMap
 
-_WRAPPERS = "ptx/", "common/", "attention/block.cuh"  # their lines say less than those of their callers
+_WRAPPERS = "ptx/", "tile/", "common/", "attention/block.cuh"  # their lines say less than those of their callers
 
 
 @dataclass
