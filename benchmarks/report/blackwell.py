@@ -34,7 +34,7 @@ def _shared_bytes(tiling: Tcgen05Tiling) -> int:
     """What the products read, and what the producer writes. Widening first writes and reads the narrow form."""
     keys_and_values = tiling.tile_tokens * (tiling.key_padded + tiling.warp_columns)
     queries = 0 if tiling.holds_queries else tiling.rows * tiling.key_padded
-    products = 2 * (queries + tiling.teams * keys_and_values)
+    products = 2 * (queries + tiling.softmax_groups * keys_and_values)
     return products + tiling.stage_bytes * (1 + tiling.widens_tiles)
 
 
@@ -43,7 +43,7 @@ def main_loop(spec: AttentionSpec, arch: Arch, listing: str) -> dict[str, Any]:
     assert isinstance(tiling, Tcgen05Tiling)
     worker = sass.steady_turn(listing, "Special")
     # A quarter of the SM runs a warp of each team, one of a gathering producer, and at most one product warp.
-    quarter = tiling.teams * (worker + sass.steady_turn(listing, "Tensor"))
+    quarter = tiling.softmax_groups * (worker + sass.steady_turn(listing, "Tensor"))
     quarter += sass.steady_turn(listing, "Copy") if tiling.gathers else []
     counts = Counter(instruction.pipe for instruction in quarter)
     useful = tiling.rows * tiling.tile_tokens * (tiling.key_padded + tiling.warp_columns) // _MULTIPLY_ADDS_PER_CYCLE

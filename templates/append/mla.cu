@@ -6,7 +6,7 @@ using T = {{ dtype | cuda }};
 using Stored = {{ kv_dtype | cuda }};
 {{ params }}
 
-constexpr int IN_FLIGHT = 3;  // so that a warp asks for all of a 576-wide token at once
+constexpr int IN_FLIGHT = 3;  // A warp then asks for all of a 576-wide token at once.
 
 template <int N> INLINE void append(const Params& p, u32 token) {
   {% if quantized %}

@@ -1,4 +1,4 @@
-{% set stores_may_collide = true %}{# some runtimes send all padding to one slot #}
+{% set stores_may_collide = true %}{# Some runtimes send all padding to one slot. #}
 {% include "common/base.cuh" %}
 
 {% include "ptx/grid_dependency.cuh" %}

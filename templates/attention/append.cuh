@@ -1,4 +1,4 @@
-{# Appending within a launch that attends, which saves decodes and drafts a launch. New tokens never come back from the
+{# Appends new tokens within a launch that attends, which saves decodes and drafts a launch. They never come back from the
    cache: each block that needs one puts it in its own tile. #}
 {% if shape.append %}
 {% include "attention/formats/%s.cuh" % ("nvfp4/storing" if shape.cache.block_size else "storing") %}
@@ -19,7 +19,7 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
     const NewPair pair = new_{{ name }}(p, item, query, position_of(p, item, query), from, i % ({{ size }} / 2));
     put_{{ name }}(pair, token - tile.start, {{ name }});
 
-    const bool owner = u32(query * GROUP - item.first_row) < ROWS;  // of the token's first row
+    const bool owner = u32(query * GQA_GROUP - item.first_row) < ROWS;  // The block with the token's first row stores it.
     const int page = page_of(p, sequence_of(item, query), token);
     if (owner && is_page(p, page)) store_{{ name }}(p, item, pair, page, token);
   }

@@ -1,6 +1,7 @@
-{# Where a thread stands in its block, and how the block's threads meet. #}
+{# Defines a thread's index in its block, and the barriers at which the block's threads meet. #}
 {% if tiling.short_of_registers %}
-// Read anew at each use. Otherwise the compiler holds what it derives from it in registers, and there are none to spare.
+// The index is read anew at each use. Otherwise the compiler holds what it derives from it in registers, and there are none to
+// spare.
 INLINE u32 thread() { return fresh_thread_index(); }
 {% else %}
 INLINE u32 thread() { return threadIdx.x; }
@@ -8,7 +9,7 @@ INLINE u32 thread() { return threadIdx.x; }
 {% include "common/lanes.cuh" %}
 
 // Transposes among four neighbouring lanes: the nth of them gets the nth word of each.
-INLINE uint4 trade_among_four(u32 a, u32 b, u32 c, u32 d) {
+INLINE uint4 transpose_among_four(u32 a, u32 b, u32 c, u32 d) {
   const auto trade = [](u32& low, u32& high, int step) {
     const u32 got = __shfl_xor_sync(ALL_LANES, lane() & step ? low : high, step);
     low = lane() & step ? got : low, high = lane() & step ? high : got;
@@ -17,8 +18,8 @@ INLINE uint4 trade_among_four(u32 a, u32 b, u32 c, u32 d) {
   return {a, b, c, d};
 }
 
-enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER };  // the first is that of __syncthreads
+enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER };  // __syncthreads uses the first.
 
-// The workers are the warps that multiply.
+// The workers are the warps that compute the softmax. In the mma and wgmma families they also multiply.
 INLINE void sync_workers() { barrier<WORKERS_BARRIER, WORKERS>(); }
 INLINE bool sync_workers_any(bool vote) { return barrier_any<WORKERS_BARRIER, WORKERS>(vote); }

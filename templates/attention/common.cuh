@@ -1,4 +1,4 @@
-{# All that the families share, in order of dependence. docs/kernel.md has a map. #}
+{# Includes all that the kernel families share, in order of dependence. docs/kernel.md has a map. #}
 {% for part in [
   "shape", "new_tokens", "block", "layout/" ~ tiling.layout,
   "tokens/" ~ shape.tokens.name, "formats/%s/format" % shape.cache.template, "shared", "table_check", "offset_order",
@@ -7,7 +7,7 @@
   "gaps", "drafts" if shape.draft_mask else not shape.tokens.scattered and "ranges",
   shape.rope_style != "none" and "rope", "append", "store_first",
   "variant", "queries", "logits", "softmax", "results", "idle_rows",
-  "merge/partials", "merge/second_launch" if tiling.merges_apart else "merge/last_arrival",
+  "merge/partials", "merge/second_launch" if tiling.separate_merge_launch else "merge/last_arrival",
   "row_stats", "store_" ~ tiling.store, "epilogue",
 ] if part %}
 {% include "attention/%s.cuh" % part %}

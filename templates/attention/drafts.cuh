@@ -1,7 +1,7 @@
 {# A draft tree replaces causality among the query tokens, and gives them their positions. #}
 constexpr int WORD_TOKENS = OWN_TOKENS < 32 ? OWN_TOKENS : 32;
 
-// By all workers, before a barrier.
+// All workers call this, and a barrier must follow.
 INLINE void note_positions(const Params& p, const Item& item) {
   for (int query = thread(); query < item.queries; query += WORKERS) shared().depths[query] = count_depth(p, item, query);
 }
@@ -13,7 +13,7 @@ INLINE int key_position(const Params& p, const Item& item, int token) {
   return draft < item.queries ? position_of(p, item, draft) : token;
 }
 
-// A bit for each of this thread's tokens from the `from`th on.
+// Returns a visibility bit for each of this thread's tokens, starting at its token number `from`.
 INLINE u32 visible_tokens(const Params& p, const Item& item, const Tile& tile, int query, int from) {
   const int position = position_of(p, item, query), first = first_visible(p, position);
   const u32 chunk_end = p.chunk ? position - u32(position) % p.chunk + p.chunk : item.length;

@@ -1,4 +1,4 @@
-{# Where registers allow it, q is loaded a piece ahead, so that no piece starts with a round trip to memory. #}
+{# Where registers allow it, q is loaded a split ahead, so that no split starts with a round trip to memory. #}
 struct EarlyQueries {
 {% if tiling.preloads_queries %}
   static constexpr int PASS_ROWS = WORKERS / QUERY_LANES, PASSES = (ROWS + PASS_ROWS - 1) / PASS_ROWS;

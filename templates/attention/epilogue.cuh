@@ -1,7 +1,8 @@
-{# Ends a piece: joins the warps' stats, stores the output, and merges where the item was split. #}
-INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Softmax& softmax,
+{# The epilogue ends a split. It joins the warps' softmax statistics, stores the output, and merges an item that has
+   several splits. #}
+INLINE void finish_split(const Params& p, const Segment& s, Split split, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
-  const Segment* next = segment_after(s, piece);
+  const Segment* next = segment_after(s, split);
   const bool is_last = !next & is_done(shared().cursor);
   share_stats(softmax);
   sync_workers();
@@ -10,19 +11,19 @@ INLINE void finish_piece(const Params& p, const Segment& s, Piece piece, const R
   if (next && p.q_aligned) start_queries(p, *next);
 {% endif %}
 {% if tiling.token_warps > 1 %}
-  store_output(p, s, piece, rows, output, spent_stage);
+  store_output(p, s, split, rows, output, spent_stage);
 {% else %}
   float factor[OWN_ROWS];
   for_own_rows([&](int own) {
     const int row = own_row(own);
-    const Stats total = join_stats(p, s, piece, rows, row);
+    const Stats total = join_stats(p, s, split, rows, row);
     factor[own] = warp_weight(s, rows, row, 0, total);
-    if (s.pieces == 1) factor[own] *= normaliser(p, s, total);
+    if (s.splits == 1) factor[own] *= normaliser(p, s, total);
     if (!leads_row() || row >= rows_of(s)) return;
-    if (s.pieces == 1) store_lse(p, s, row, total);
-    else partial_of(p, s, piece.index).stats[0][row] = total;
+    if (s.splits == 1) store_lse(p, s, row, total);
+    else partial_of(p, s, split.index).stats[0][row] = total;
   });
-  store_output(p, s, piece, output, factor);
+  store_output(p, s, split, output, factor);
 {% endif %}
-  if (s.pieces > 1) hand_in_piece(p, s, piece.index);
+  if (s.splits > 1) publish_split(p, s, split.index);
 }

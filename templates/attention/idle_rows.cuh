@@ -1,5 +1,5 @@
-{# The rows that no item covers: zeros for padding, and NaN for bad data. #}
-// Called by a warp. The numbers count a request's query heads, query by query.
+{# Fills the rows that no item covers, with zeros for padding and NaN for bad data. #}
+// A whole warp calls this. `first` and `step` count a request's query heads, query by query.
 INLINE void fill_heads(const Params& p, const Request& r, u32 first, u32 step) {
 #pragma unroll 1
   for (u32 i = first; i < r.queries * Q_HEADS; i += step) {
@@ -26,7 +26,7 @@ INLINE Request outside_offsets(const Params& p, int requests, bool before) {
 // Each block lends `warps` warps. Where there are more of them than requests, they share a request's rows.
 INLINE void fill_idle_rows(const Params& p, int requests, u32 own, u32 warps) {
 {% if shape.tokens.ragged %}
-  if (p.served_from > 1) return;  // the batch's first launch has done it
+  if (p.served_from > 1) return;  // The call's first launch has filled them.
 {% endif %}
   const u32 all = gridDim.x * gridDim.y * warps, count = requests{{ " + (p.offsets ? 2 : 0)" if shape.tokens.ragged }};
   const u32 parts = max(1, parts_of(all + 1, count) - 1);

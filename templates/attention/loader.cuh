@@ -1,22 +1,22 @@
 {# Copies tiles from the cache into the ring of stages. LANES lanes take a token, and each warp a run of tokens. #}
 constexpr int LOADERS = {{ tiling.loader_warps }}, LANES = {{ tiling.loader_lanes }}, PART_BYTES = {{ tiling.part_bytes }};
 constexpr int RUN = TILE / LOADERS, AT_ONCE = 32 / LANES, PASSES = RUN / AT_ONCE;
-constexpr int LOOKUPS = {{ tiling.lookups }};  // the pages that a thread's tokens can lie in
+constexpr int LOOKUPS = {{ tiling.lookups }};  // A thread's tokens can lie in this many pages.
 constexpr int PAGE_PASSES = PASSES / LOOKUPS;
-constexpr int KEY_BYTES = {{ tiling.key_row_bytes }} * STORED_BITS / HELD_BITS;  // with the padding
+constexpr int KEY_BYTES = {{ tiling.key_row_bytes }} * STORED_BITS / HELD_BITS;  // This includes the padding.
 static_assert(PASSES >= 1 && PASSES % LOOKUPS == 0, "every copy instruction is full, and within one page");
 static_assert(LANES * PART_BYTES * HELD_BITS == PANEL_WIDTH * STORED_BITS, "a token's lanes fill one panel at a time");
 
-// This thread's place in the first pass.
-struct Berth {
-  u32 row, part;  // its bytes of those that the token's lanes take at once
+// This is the row and the part of it that a thread copies in the first pass.
+struct LoadPosition {
+  u32 row, part;  // A token's lanes each copy one part at a time.
 
-  INLINE Berth() {
+  INLINE LoadPosition() {
     const u32 index = thread();
     row = index / 32 % LOADERS * RUN + index % 32 / LANES, part = index % LANES;
   }
 
-  // Where its bytes land in the first panel.
+  // Returns where the thread's bytes go in the first panel.
   template <class Layout> INLINE u32 chunk(int pass) const {
     const u32 in_first_eight = Layout::chunk(row + pass * AT_ONCE % 8, part * (PANEL / LANES));
     return Layout::moved(in_first_eight, pass * AT_ONCE & -8, 0);
@@ -25,7 +25,7 @@ struct Berth {
 
 // Tokens that are not live, and the padding of a row, arrive as zeros: a weight of 0 would not silence a NaN.
 template <class Layout, int BYTES, int PADDED_BYTES, int FROM_PANEL = 0>
-INLINE void copy_row(Berth own, u32 to, const u8* from, bool live) {
+INLINE void copy_row(LoadPosition own, u32 to, const u8* from, bool live) {
   constexpr int TO = FROM_PANEL * Layout::PANEL_BYTES, FROM = FROM_PANEL * LANES * PART_BYTES;
   const u32 byte = own.part * PART_BYTES + FROM;
 {% for part in range(0, tiling.part_bytes, copy_bytes) %}
@@ -38,18 +38,18 @@ INLINE void copy_row(Berth own, u32 to, const u8* from, bool live) {
 
 {% set sides = ["k"] if shape.values_in_keys else ["k", "v"] %}
 {% set fixed_offset = shape.page_size and tiling.tile_tokens % shape.page_size == 0 and shape.tokens.in_order and not shape.tokens.scattered %}
-// This thread's part of one tile. A cache format adds what it keeps beside the elements.
+// This is one thread's part of the copy of one tile. A cache format adds what it keeps beside the elements.
 struct RowFetch {
-  int token, low, high;  // its first token, and those that are in the cache and in use
-  const u8 {{ "*" ~ sides | join(", *") }};  // its bytes {{ "in" if fixed_offset else "at the start of" }} page 0
+  int token, low, high;  // `token` is the thread's first. Those from `low` to `high` are cached and in use.
+  const u8 {{ "*" ~ sides | join(", *") }};  // The thread's bytes lie here {{ "in" if fixed_offset else "at the start of" }} page 0.
   Pages<LOOKUPS, RUN / LOOKUPS> pages;
 
-  static INLINE const u8* start_of(const Item& item, const u8* base, const i64 (&strides)[3], Berth own) {
+  static INLINE const u8* start_of(const Item& item, const u8* base, const i64 (&strides)[3], LoadPosition own) {
     return settled(base + cache_offset(item, strides, 0, {{ "own.row" if fixed_offset else 0 }}));
   }
 
   INLINE void aim(const Params& p, const Item& item, const Tile& tile) {
-    const Berth own;
+    const LoadPosition own;
     token = tile.start + own.row, low = tile.low, high = max(stored_end(p, item, tile.high), low);
 {% for side in sides %}
     {{ side }} = start_of(item, p.{{ side }} + own.part * PART_BYTES, p.{{ side }}_strides, own);
@@ -85,24 +85,24 @@ struct RowFetch {
   }
 
   template <class Layout, int BYTES, int PADDED_BYTES>
-  INLINE void copy(const Params& p, Berth own, const u8* base, const i64 (&strides)[3], u8* memory) const {
+  INLINE void copy(const Params& p, LoadPosition own, const u8* base, const i64 (&strides)[3], u8* memory) const {
     for_each_pass(p, base, strides, [&](int pass, const u8* from, bool live) {
       copy_row<Layout, BYTES, PADDED_BYTES>(own, shared_address(memory) + own.chunk<Layout>(pass), from, live);
     });
   }
 
-  INLINE void copy_keys(const Params& p, Berth own, int stage) const {
+  INLINE void copy_keys(const Params& p, LoadPosition own, int stage) const {
     copy<KeyTile, KEY_SIZE * STORED_BITS / 8, KEY_BYTES>(p, own, k, p.k_strides, keys_in(stage));
   }
 {% if not shape.values_in_keys %}
-  INLINE void copy_values(const Params& p, Berth own, int stage) const {
+  INLINE void copy_values(const Params& p, LoadPosition own, int stage) const {
     copy<ValueTile, VALUE_SIZE * STORED_BITS / 8, VALUE_PADDED * STORED_BITS / 8>(p, own, v, p.v_strides, values_in(stage));
   }
 {% endif %}
 {% if tiling.prefetches_tiles %}
 
-  // A lane stands a part after its neighbour, and takes a line.
-  template <int BYTES> INLINE void prefetch_rows(const Params& p, Berth own, const u8* base, const i64 (&strides)[3]) const {
+  // A lane's address lies one part after its neighbour's, and each lane prefetches one line.
+  template <int BYTES> INLINE void prefetch_rows(const Params& p, LoadPosition own, const u8* base, const i64 (&strides)[3]) const {
     constexpr int LINE = 128;
     for_each_pass(p, base, strides, [&](int, const u8* from, bool live) {
 #pragma unroll
@@ -111,7 +111,7 @@ struct RowFetch {
     });
   }
 
-  INLINE void prefetch(const Params& p, Berth own) const {
+  INLINE void prefetch(const Params& p, LoadPosition own) const {
   {% for side in sides %}
     prefetch_rows<{{ shape.cache.row_bytes(shape.key_size if side == "k" else shape.value_size) }}>(p, own, {{ side }}, p.{{ side }}_strides);
   {% endfor %}
@@ -121,12 +121,12 @@ struct RowFetch {
 
 {% include "attention/formats/%s/loading.cuh" % shape.cache.template %}
 
-// Runs ahead of the products through the listed segments, and looks pages up one tile further ahead.
+// The loader runs ahead of the products through the listed segments, and looks pages up one tile further ahead.
 struct Loader {
-  int segment = -1, left = 1;  // tiles of that segment
+  int segment = -1, left = 1;  // The segment has `left` tiles still to load.
   Fetch next;
 {% if tiling.widens_tiles and shape.tokens.scattered %}
-  u32 loaded = 0;  // a bit for each stage
+  u32 loaded = 0;  // Each stage has a bit.
 {% endif %}
 
   INLINE bool has_more() const { return left > 0; }
@@ -151,7 +151,7 @@ struct Loader {
 
   INLINE void fill(const Params& p, int stage) {
     if (has_more()) {
-      const Berth own;
+      const LoadPosition own;
       const bool loads = note_gaps(p, next.pages, stage);
       if (loads) next.copy_keys(p, own, stage){{ ", next.copy_values(p, own, stage)" if tiling.stages_values }};
 {% if tiling.widens_tiles and shape.tokens.scattered %}
@@ -159,10 +159,10 @@ struct Loader {
 {% endif %}
       advance(p);
     }
-    commit_copies();  // even an empty group, so that a wait always means the same tile
+    commit_copies();  // Even an empty group is committed, so that a wait always means the same tile.
   }
 
-  // Once this thread's copies have landed. It needs no other thread's.
+  // Call this once the thread's own copies have arrived. It reads no other thread's.
   INLINE void widen(int stage) const {
 {% if tiling.widens_tiles %}
     {{ "if (loaded >> stage & 1) " if shape.tokens.scattered }}widen_stage({}, stage);

@@ -1,4 +1,4 @@
-{# From products to logits: scale, soft cap, ALiBi, a variant, masks. Most tiles need none of it. #}
+{# Turns products into logits, with the scale, the soft cap, ALiBi, a variant and the masks. Most tiles need none of it. #}
 {% if shape.alibi %}
 INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const int query = query_of(item, own_row(row)), position = position_of(p, item, query);
@@ -14,7 +14,7 @@ INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Score
 
 INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const auto* mask = p.mask + row_offset(p.mask_strides, item, own_row(row));
-  const auto first_entry = *mask;  // for all keys of a mask that is broadcast over them
+  const auto first_entry = *mask;  // A mask that is broadcast over the keys has only this entry.
   const int first = tile.start + own_token(0), left = p.mask_length - first;
   for_own_entries(mask + first, left, first_entry, [&](int i, MaskEntry entry) {
   {% if shape.mask_dtype == "bool" %}

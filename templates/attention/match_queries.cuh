@@ -20,7 +20,7 @@ template <class Visit> INLINE void for_own_runs(Visit visit) {
 template <class Chunk> INLINE void store_matched(u32 row, Chunk chunk) {
 {% if shape.rescales_queries %}
   u32 bits = 0;
-  const auto larger = [&](u32 pair) { bits = max(bits, max(pair << 17, pair << 1)); };  // without signs, the exponents lead
+  const auto larger = [&](u32 pair) { bits = max(bits, max(pair << 17, pair << 1)); };  // The shifts drop the signs, so the exponents lead.
   for_own_runs([&](int first) {
 #pragma unroll
     for (int i = 0; i < QUERY_RUN; ++i) {
@@ -30,7 +30,7 @@ template <class Chunk> INLINE void store_matched(u32 row, Chunk chunk) {
   });
 #pragma unroll
   for (int step = 1; step < QUERY_LANES; step *= 2) bits = max(bits, __shfl_xor_sync(ALL_LANES, bits, step));
-  const u32 exponent = max(bits >> 24, 15) - 14;  // brings the largest below 2^15
+  const u32 exponent = max(bits >> 24, 15) - 14;  // This brings the largest value below 2^15.
   const float up = __uint_as_float((254 - exponent) << 23);
   if (thread() % QUERY_LANES == 0) shared().query_scales[row] = __uint_as_float(exponent << 23);
   const auto narrow = [&](u32 pair) { return pack2<f16>(unpack2<bf16>(pair).x * up, unpack2<bf16>(pair).y * up); };

@@ -9,7 +9,7 @@ INLINE bool starts_too_early(const Params& p, int sequence) {
   return highest > p.kv_offsets[sequence];
 }
 
-// Called by the whole block, before it reads a request. Counts the starts that come before the first decrease.
+// The whole block calls this before it reads a request. It counts the starts that come before the first decrease.
 INLINE void count_rising_offsets(const Params& p) {
   if (thread() == 0) shared().rising_offsets = 0x7fffffff;
   __syncthreads();

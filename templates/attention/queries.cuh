@@ -6,7 +6,7 @@ constexpr int QUERY_CHUNKS = KEY_PADDED / 8;
 
 INLINE uint4& staged_chunk(u32 row, u32 chunk) { return *reinterpret_cast<uint4*>(shared().queries + QueryTile::chunk(row, chunk)); }
 
-// Null for the padding.
+// Returns null for padding.
 INLINE const Query* query_chunk(const Params& p, const Item& item, int row, int column) {
   const int query = query_of(item, row), head = head_of(item, row);
   if (row >= rows_of(item) || column >= KEY_SIZE) return nullptr;
@@ -49,9 +49,9 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
 }
 {% if tiling.prefetches_queries %}
 
-// For an aligned q. It runs during the epilogue of the piece before.
+// Starts to copy an aligned q, during the epilogue of the split before.
 INLINE void start_queries(const Params& p, const Item& item) {
-  constexpr int LANES = 8;  // of each row
+  constexpr int LANES = 8;  // This many lanes share a row.
   const u32 own = thread();
 #pragma unroll 1
   for (u32 row = own / LANES; row < ROWS; row += WORKERS / LANES) {
@@ -74,18 +74,18 @@ INLINE void start_queries(const Params& p, const Item& item) {
 {% include "attention/early_queries.cuh" %}
 
 struct Rows {
-  float scale[OWN_ROWS];  // from a product to a logit, or to the argument of the soft cap's tanh
-  bool scales_first;      // otherwise the scale is left to the softmax, where it costs no instruction
-  u32 spoilt;
+  float scale[OWN_ROWS];  // It turns a product into a logit, or into the argument of the soft cap's tanh.
+  bool scales_first;      // Without this, the softmax applies the scale at no cost.
+  u32 invalid;
 {% if variant %}
   VariantRow varied[OWN_ROWS];
 {% endif %}
 
-  // Never 0, which would make a hidden key's −inf a NaN.
+  // The scale is never 0, which would make a hidden key's −inf a NaN.
   INLINE float pending_scale(int row) const { return scales_first ? LOGIT_TO_BASE_2 : fmaxf(scale[row], 1e-37f); }
 };
 
-INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece, EarlyQueries queries = {}) {
+INLINE Rows prepare_rows(const Params& p, const Item& item, Split split, EarlyQueries queries = {}) {
   Rows rows;
   queries.stage(p, item);
   note_positions(p, item);
@@ -94,7 +94,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece, EarlyQu
 {% if not edits %}
   publish_operands();
 {% endif %}
-  rows.spoilt = check_table(p, item, piece);  // ends in a barrier
+  rows.invalid = check_table(p, item, split);  // This ends in a barrier.
 {% for edit in edits %}
   {{ edit }};
   {% if loop.last %}
@@ -116,7 +116,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Piece piece, EarlyQu
     rows.scale[row] = scale{{ " * shared().query_scales[own_row(row)]" if shape.rescales_queries }};
 {% if variant %}
   {% if shape.cache.scaled %}
-  if (scale != scale) rows.spoilt = ~0u;  // a variant could turn the logits of a bad scale into numbers
+  if (scale != scale) rows.invalid = ~0u;  // A variant could turn the logits of a bad scale into numbers.
   {% endif %}
   for_own_rows([&](int row) {
     const int query = query_of(item, own_row(row)), position = {{ "position_of(p, item, query)" if shape.tokens.places_queries else "query" }};

@@ -1,4 +1,4 @@
-{# Without a draft tree, a token's position is its place, and a query sees one range of them. #}
+{# Without a draft tree, a token's position is its index, and a query sees one range of positions. #}
 INLINE void note_positions(const Params&, const Item&) {}
 INLINE int position_of(const Params& p, const Item& item, int query) { return position_in_order(p, item, query); }
 INLINE int key_position(const Params&, const Item&, int token) { return token; }

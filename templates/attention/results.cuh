@@ -1,6 +1,7 @@
-{# Stores into the caller's arrays. #}
+{# Stores results in the caller's arrays. #}
 {% from "common/scale.cuh" import scale %}
-// A row's largest logit and the sum of its weights. Bad data is a NaN sum, since fmaxf would swallow a NaN peak.
+// These are a row's running maximum and the sum of its weights. Bad data gives a NaN sum, since fmaxf would swallow a NaN
+// maximum.
 using Stats = float2;
 
 INLINE float natural_log_of_sum(Stats stats) { return (stats.x + log2_fast(stats.y)) * LN_2; }
@@ -8,7 +9,7 @@ INLINE float natural_log_of_sum(Stats stats) { return (stats.x + log2_fast(stats
 {% if shape.sinks %}
 {% include "common/sinks.cuh" %}
 
-// A sink above 2e38 would overflow in base 2. It gets a peak that no logit reaches, so every other weight is 0, and it
+// A sink above 2e38 would overflow in base 2. It gets a maximum that no logit reaches, so every other weight is 0, and it
 // travels through the merges in place of the sum.
 INLINE Stats stats_of_sink(float sink) {
   if (sink > 2e38f) return {LARGEST_FLOAT, sink};

@@ -1,4 +1,4 @@
-{# Fused RoPE: where each pair lies, its angle, and the rotation of staged queries. #}
+{# Fused RoPE finds each pair's columns and angle, and rotates the queries in shared memory. #}
 {% from "common/indices.cuh" import index_at %}
 {% set mrope = shape.mrope %}
 {% include "common/rotation.cuh" %}

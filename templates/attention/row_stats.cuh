@@ -1,19 +1,19 @@
-{# A piece's softmax, from its warps' parts and the sink. #}
-// Only after a barrier can other warps read them.
+{# Joins the softmax statistics of a split's warps, and the sink. #}
+// Other warps can read the statistics only after a barrier.
 INLINE void share_stats(const Softmax& softmax) {
   for_own_rows([&](int row) {
     const float sum = row_sum(softmax.sum[row]);
-    if (leads_row()) shared().stats[token_warp()][own_row(row)] = {softmax.peak[row], sum};
+    if (leads_row()) shared().stats[token_warp()][own_row(row)] = {softmax.running_max[row], sum};
   });
 }
 
-// A row's stats over all token warps. The sink joins the first piece alone.
-INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Rows& rows, int row) {
+// Returns a row's statistics over all token warps. Only the first split includes the sink.
+INLINE Stats join_stats(const Params& p, const Item& item, Split split, const Rows& rows, int row) {
   Stats sink = stats_of_sink(-INF);
 {% if shape.sinks %}
-  if (p.sinks && piece.index == 0) sink = stats_of_sink(sink_of(p, head_of(item, row)));
+  if (p.sinks && split.index == 0) sink = stats_of_sink(sink_of(p, head_of(item, row)));
 {% endif %}
-  if (loses_row(rows.spoilt, item, row)) return {sink.x, is_padding(p, item, query_of(item, row)) ? sink.y : NOT_A_NUMBER};
+  if (is_invalid_row(rows.invalid, item, row)) return {sink.x, is_padding(p, item, query_of(item, row)) ? sink.y : NOT_A_NUMBER};
   Stats total = {sink.x, 0};
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w) total.x = fmaxf(total.x, shared().stats[w][row].x);
@@ -23,11 +23,11 @@ INLINE Stats join_stats(const Params& p, const Item& item, Piece piece, const Ro
 {% if shape.sinks %}
   total.y += sink.y * exp2_fast(sink.x - total.x);
 {% endif %}
-  if (spoils_item(rows.spoilt)) total.y = NOT_A_NUMBER;
+  if (is_invalid_item(rows.invalid)) total.y = NOT_A_NUMBER;
   return total;
 }
 
-// What brings a token warp's output to the peak that all have in common.
+// Returns the factor that rescales a token warp's output to the maximum over all of them.
 INLINE float warp_weight(const Item& item, const Rows& rows, int row, int warp, Stats total) {
-  return loses_row(rows.spoilt, item, row) ? 0 : exp2_fast(shared().stats[warp][row].x - total.x);
+  return is_invalid_row(rows.invalid, item, row) ? 0 : exp2_fast(shared().stats[warp][row].x - total.x);
 }

@@ -1,8 +1,8 @@
-{# Types and sizes. #}
+{# Defines the kernel's types and sizes. #}
 using Query = {{ shape.q_dtype | cuda }};
 using Stored = {{ shape.cache.element | cuda }};
-using Operand = {{ shape.cache.operand | cuda }};  // what the tensor cores multiply
-using Held = {{ "Operand" if tiling.widens_tiles else "Stored" }};  // what a tile in shared memory holds
+using Operand = {{ shape.cache.operand | cuda }};  // The tensor cores multiply this type.
+using Held = {{ "Operand" if tiling.widens_tiles else "Stored" }};  // A tile in shared memory holds this type.
 using Out = {{ shape.out_dtype | cuda }};
 using CacheByte = {{ "u8" if shape.append else "const u8" }};
 {% if shape.mask_dtype %}
@@ -11,9 +11,9 @@ using MaskEntry = {{ "u8" if shape.mask_dtype == "bool" else shape.mask_dtype | 
 
 constexpr int STORED_BITS = {{ shape.cache.bits }}, HELD_BITS = {{ tiling.held_bits }};
 constexpr int KEY_SIZE = {{ shape.key_size }}, VALUE_SIZE = {{ shape.value_size }};
-constexpr int KV_HEADS = {{ shape.kv_heads }}, GROUP = {{ shape.group }}, Q_HEADS = KV_HEADS * GROUP;
+constexpr int KV_HEADS = {{ shape.kv_heads }}, GQA_GROUP = {{ shape.group }}, Q_HEADS = KV_HEADS * GQA_GROUP;
 
-// A row is one query head of one query. A block takes ROWS rows of one KV head through tiles of TILE tokens.
+// A row is one query head of one query. With GQA, a block takes ROWS rows of one KV head through tiles of TILE tokens.
 constexpr int ROWS = {{ tiling.rows }}, TILE = {{ tiling.tile_tokens }}, STAGES = {{ tiling.stages }};
 constexpr int ROW_WARPS = {{ tiling.row_warps }}, TOKEN_WARPS = {{ tiling.token_warps }};
 constexpr int COLUMN_WARPS = {{ tiling.column_warps }};

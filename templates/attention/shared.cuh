@@ -1,4 +1,4 @@
-{# Shared memory. xqajit/ops/attention/tiling.py sizes it. #}
+{# Lays out shared memory. xqajit/ops/attention/tiling.py sizes it. #}
 {% import "attention/%s/members.cuh" % tiling.family as family with context %}
 {% include "tile/shared.cuh" %}
 
@@ -11,45 +11,45 @@ using ValueTile = KeyTile;
 using ValueTile = Swizzled<TILE, VALUE_PADDED * HELD_BITS / 8, PANEL>;
 {% endif %}
 
-// The part of an item that this block takes.
+// A segment is the part of an item that this block takes.
 struct alignas(16) Segment : Item {
-  int begin, end;  // tiles
-  int pieces;      // of the whole item
-  u32 place;       // of its partial results
+  int begin, end;  // These count tiles.
+  int splits;      // The whole item has this many.
+  u32 partial_index;       // The item's partial results start here.
 {% if shape.batch_invariant %}
-  int piece_tiles;
+  int split_tiles;
 {% else %}
-  int piece;       // this one's number
+  int split;       // This is the segment's own number among them.
 {% endif %}
-  int padding[3];  // named, so that it is written: vector loads read it
+  int padding[3];  // Vector loads read the padding, so it has a name and gets written.
 };
 
-// How far the block has come through the slots.
+// The cursor says how far the block has come through the work ids.
 struct alignas(16) Cursor {
-  int slot, slot_end;
-  u32 position, share;  // on the line of all items' costs
-  u32 stop;             // where the block's share ends, or else the line
+  int work_id, end_work_id;
+  u32 position, share;  // Both are measured on stream-K's line of costs.
+  u32 stop;             // The block's share ends here, or else the line does.
 {% if tiling.tiled %}
   int requests, siblings, padding;
 {% else %}
-  int kept_items;       // by the survey
-  u32 piece_tiles;      // the most of a piece where each block takes one, and else 0
-  u32 whole_requests, last_round_pieces;  // where requests are dealt, and else 0
+  int kept_items;       // The survey has kept this many.
+  u32 split_tiles;      // Under split-KV a split has at most this many, and otherwise it is 0.
+  u32 whole_requests, last_round_splits;  // Both are 0 unless requests go round robin.
   int padding[3];
 {% endif %}
 };
 {% if not tiling.tiled %}
 
-// What some requests hold for each KV head.
+// A survey sums up the work that some requests have for each KV head.
 struct Survey {
   u32 tiles, items, longest;
-  u32 end;       // of the requests with work
-  int requests;  // those before the first bad offset
+  u32 end;       // No request from here on has work.
+  int requests;  // This many come before the first bad offset.
 };
 {% endif %}
 
 constexpr int SEGMENTS = {{ tiling.segments }};
-static_assert(SEGMENTS <= 32 && SEGMENTS % 2 == 0, "a lane lists each, and a deal is two");
+static_assert(SEGMENTS <= 32 && SEGMENTS % 2 == 0, "a lane lists each, and a round-robin pair is two");
 
 struct Shared {
   u8 stages[STAGES][{{ tiling.stage_bytes }}];
@@ -76,7 +76,7 @@ struct Shared {
 {% endif %}
   int listed;
 {% if tiling.tiled and shape.tokens.ragged %}
-  int checked_request;  // the last one in whose table this block found no bad page
+  int checked_request;  // This block last scanned this request's table, and found no bad page.
 {% endif %}
 {% if shape.packed_keys %}
   int rising_offsets;

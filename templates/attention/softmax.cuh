@@ -1,25 +1,25 @@
-{# The online softmax of one warp's rows and tokens. #}
-constexpr float LOWEST = -3.4e38f;  // finite, so that a row that has seen nothing subtracts no infinity
+{# Computes the online softmax of one warp's rows and tokens. #}
+constexpr float LOWEST = -3.4e38f;  // It is finite, so that a row that has seen nothing subtracts no infinity.
 {% if shape.cache.operand == "float16" %}
-// float16 rounds a weight below 2^-25 to 0. So a peak is set HEADROOM below its logit, in base 2, and the weights use the
-// top of the type's range. A million keys can then lose no more than 2^-14 of the largest weight.
-// A peak follows only the logits that pass it by PEAK_SLACK, so few tiles move it. Weights stay below float16's 65504.
-constexpr float HEADROOM = 9, PEAK_SLACK = 15.9f;
-INLINE float peak_for(float logit) { return __fadd_ru(logit, -HEADROOM); }  // rounded up, lest a huge logit's weight overflow
+// float16 rounds a weight below 2^-25 to 0. So the running maximum is set HEADROOM below its logit, in log2, and the weights
+// use the top of the type's range. A million keys can then lose no more than 2^-14 of the largest weight. The maximum is
+// updated only when a logit exceeds it by RESCALE_THRESHOLD (lazy rescaling). Weights stay below float16's 65504.
+constexpr float HEADROOM = 9, RESCALE_THRESHOLD = 15.9f;
+INLINE float running_max_for(float logit) { return __fadd_ru(logit, -HEADROOM); }  // Rounding up keeps a huge logit's weight finite.
 {% else %}
-// In base 2. A peak follows only the logits that pass it by this much, so few tiles move it. Weights stay below 256.
-constexpr float PEAK_SLACK = 8;
-INLINE float peak_for(float logit) { return logit; }
+// The running maximum is updated only when a logit exceeds it by this much in log2 (lazy rescaling). Weights stay below 256.
+constexpr float RESCALE_THRESHOLD = 8;
+INLINE float running_max_for(float logit) { return logit; }
 {% endif %}
-// Beyond this, a peak's rounding would show in an exponent that is scaled and shifted in one exact step.
-constexpr float HUGE_PEAK = 65536;
+// Beyond this, the maximum's rounding would show in an exponent that is scaled and shifted in one exact step.
+constexpr float HUGE_MAX = 65536;
 
 // A variant's scores may be float32's extremes, which must stay finite in base 2.
-INLINE float tamed(float x) { return {{ "fabsf(x) > 2e38f && fabsf(x) < INF ? copysignf(2e38f, x) : x" if shape.natural_logits else "x" }}; }
+INLINE float clamped(float x) { return {{ "fabsf(x) > 2e38f && fabsf(x) < INF ? copysignf(2e38f, x) : x" if shape.natural_logits else "x" }}; }
 
-// What a tile's larger peak does to all that was summed before it.
+// A correction rescales all that was summed before a tile raised the running maximum.
 struct Correction {
-  bool needed;  // the same in all lanes
+  bool needed;  // It is the same in all lanes.
   float factor[OWN_ROWS];
 
   INLINE void apply(Output& output) const {
@@ -28,11 +28,11 @@ struct Correction {
 };
 
 struct Softmax {
-  float peak[OWN_ROWS];
-  float sum[OWN_ROWS];  // of this lane's tokens
+  float running_max[OWN_ROWS];
+  float sum[OWN_ROWS];  // It covers this lane's tokens.
 
   INLINE Softmax() {
-    for_own_rows([&](int row) { peak[row] = LOWEST, sum[row] = 0; });
+    for_own_rows([&](int row) { running_max[row] = LOWEST, sum[row] = 0; });
   }
 
   // Turns scores into weights, in place.
@@ -41,21 +41,21 @@ struct Softmax {
     float scale[OWN_ROWS], largest[OWN_ROWS];
     bool moves = false;
     for_own_rows([&](int row) {
-      scale[row] = rows.pending_scale(row), largest[row] = scale[row] * tamed(lane_max(scores, row));
-      moves |= largest[row] - peak[row] > PEAK_SLACK | fabsf(peak[row]) > HUGE_PEAK;
+      scale[row] = rows.pending_scale(row), largest[row] = scale[row] * clamped(lane_max(scores, row));
+      moves |= largest[row] - running_max[row] > RESCALE_THRESHOLD | fabsf(running_max[row]) > HUGE_MAX;
       correction.factor[row] = 1;
     });
     correction.needed = __any_sync(ALL_LANES, moves);
     if (correction.needed) for_own_rows([&](int row) {
-      const float seen = row_max(largest[row]), moved = seen - peak[row] > PEAK_SLACK ? peak_for(seen) : peak[row];
-      correction.factor[row] = exp2_fast(peak[row] - moved);
-      peak[row] = moved, sum[row] *= correction.factor[row];
-      if (fabsf(moved) <= HUGE_PEAK) return;
+      const float seen = row_max(largest[row]), moved = seen - running_max[row] > RESCALE_THRESHOLD ? running_max_for(seen) : running_max[row];
+      correction.factor[row] = exp2_fast(running_max[row] - moved);
+      running_max[row] = moved, sum[row] *= correction.factor[row];
+      if (fabsf(moved) <= HUGE_MAX) return;
 #pragma unroll
-      for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) = __fmul_rn(tamed(scores.at(row, i)), scale[row]);
+      for (int i = 0; i < OWN_TOKENS; ++i) scores.at(row, i) = __fmul_rn(clamped(scores.at(row, i)), scale[row]);
       scale[row] = 1;
     });
-    for_own_rows([&](int row) { lane_exponentials(scores, row, scale[row], peak[row], sum[row]); });
+    for_own_rows([&](int row) { lane_exponentials(scores, row, scale[row], running_max[row], sum[row]); });
     return correction;
   }
 };

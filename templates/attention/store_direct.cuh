@@ -5,7 +5,7 @@ template <class Visit> INLINE void each_pair(Visit visit) {
     if (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first_column() + pair_column(n) < VALUE_SIZE) visit(n);
 }
 
-INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output& output,
+INLINE void store_output(const Params& p, const Segment& s, Split split, Output& output,
     const float (&factor)[OWN_ROWS]) {
   for_own_rows([&](int own) {
     const int row = own_row(own);
@@ -14,8 +14,8 @@ INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output&
     const auto pair = [&](int n) {
       return float2{pair_at(output, own, n).x * factor[own], pair_at(output, own, n).y * factor[own]};
     };
-    if (s.pieces > 1) {
-      float* to = reinterpret_cast<float*>(partial_of(p, s, piece.index).output[row]) + first_column();
+    if (s.splits > 1) {
+      float* to = reinterpret_cast<float*>(partial_of(p, s, split.index).output[row]) + first_column();
       if (exists) each_pair([&](int n) { *reinterpret_cast<float2*>(to + pair_column(n)) = pair(n); });
       return;
     }
@@ -24,10 +24,10 @@ INLINE void store_output(const Params& p, const Segment& s, Piece piece, Output&
     for (int n = 0; n < OWN_PAIRS; ++n) pairs[n] = pack2<Out>(pair(n).x, pair(n).y);
     Out* to = out_row(p, s, row);
 {% if tiling.stores_vectors %}
-    if (p.out_aligned) {  // the pairs of a row's lanes would fill only half a sector
+    if (p.out_aligned) {  // Without the transpose, a row's lanes would fill only half a sector.
 #pragma unroll
       for (int n = 0; n < OWN_PAIRS; n += ROW_LANES) {
-        const uint4 columns = trade_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
+        const uint4 columns = transpose_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
         const u32 at = gathered_column(n);
         if (exists && at < VALUE_SIZE) *reinterpret_cast<uint4*>(to + at) = columns;
       }

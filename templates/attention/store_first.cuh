@@ -1,4 +1,4 @@
-{# The launch that only stores new tokens, before those that attend. Needs append.cuh. #}
+{# A launch of the same kernel only stores the new tokens, before the launches that attend. Needs append.cuh. #}
 {% if shape.stores_first %}
 INLINE bool is_storing_launch(const Params& p) { return p.tokens_to_store; }
 
@@ -9,7 +9,7 @@ INLINE Request request_of_token(const Params& p, int valid, u32 token) {
   return read_request(p, request_of_row(p, valid, token));
 }
 
-// Called by a warp. All loads come before the first store, so the token takes one round trip.
+// A whole warp calls this. All loads come before the first store, so the token takes one round trip.
 INLINE void store_token(const Params& p, const Item& item, int query) {
   constexpr int KEY_TURNS = (KEY_SIZE / 2 + 31) / 32, VALUE_TURNS = (VALUE_SIZE / 2 + 31) / 32;
   const int token = prefix_of(p, item) + query, page = page_of(p, item.index, token);

@@ -1,6 +1,6 @@
 {# Warps that divided the tokens add their outputs up in shared memory, a band of columns at a time. #}
-constexpr int BAND = {{ tiling.band }};  // of each column warp
-using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + 4 * (OWN_RUN < 4 ? OWN_RUN : 4)];  // the padding spreads the rows over the banks
+constexpr int BAND = {{ tiling.band }};  // A band has this many of each column warp's columns.
+using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + 4 * (OWN_RUN < 4 ? OWN_RUN : 4)];  // The padding spreads the rows over the banks.
 static_assert(sizeof(Staging) <= sizeof(Shared::stages[0]), "it borrows a spent stage");
 
 // The band comes as a bit: from an equality the compiler would index the accumulators, and move them to local memory.
@@ -32,10 +32,10 @@ template <class Visit> INLINE void for_own_columns(int band, const float4 (&vect
   }
 }
 
-INLINE void store_band(const Params& p, const Segment& s, Piece piece, const Rows& rows, const Staging& staging, int band) {
+INLINE void store_band(const Params& p, const Segment& s, Split split, const Rows& rows, const Staging& staging, int band) {
   const u32 row = thread() / BAND_LANES;
   if (row >= rows_of(s)) return;
-  const Stats total = join_stats(p, s, piece, rows, row);
+  const Stats total = join_stats(p, s, split, rows, row);
   float4 sums[OWN_VECTORS] = {};
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w) {
@@ -45,8 +45,8 @@ INLINE void store_band(const Params& p, const Segment& s, Piece piece, const Row
       if (is_staged(v)) sums[v] = plus_scaled(sums[v], *reinterpret_cast<const float4*>(staging[w][row] + staged_column(v)), weight);
   }
   const bool has_stats = band == 0 && thread() % BAND_LANES == 0;
-  if (s.pieces > 1) {
-    Partial& partial = partial_of(p, s, piece.index);
+  if (s.splits > 1) {
+    Partial& partial = partial_of(p, s, split.index);
     for_own_columns(band, sums, [&](u32 column, float4 x) { partial.output[row][column / 4] = x; });
     if (has_stats) partial.stats[0][row] = total;
   } else {
@@ -57,13 +57,13 @@ INLINE void store_band(const Params& p, const Segment& s, Piece piece, const Row
   }
 }
 
-INLINE void store_output(const Params& p, const Segment& s, Piece piece, const Rows& rows, Output& output, u8* memory) {
+INLINE void store_output(const Params& p, const Segment& s, Split split, const Rows& rows, Output& output, u8* memory) {
   Staging& staging = *reinterpret_cast<Staging*>(memory);
 #pragma unroll 1
   for (u32 band = 0, bit = 1; band * BAND < WARP_COLUMNS; ++band, bit *= 2) {
     if (band > 0) sync_workers();
     stage_band(staging, output, bit);
     sync_workers();
-    store_band(p, s, piece, rows, staging, band);
+    store_band(p, s, split, rows, staging, band);
   }
 }

@@ -1,4 +1,4 @@
-{# NVFP4: e2m1 values, two to a byte, in blocks that share an e4m3 scale. Needs fp8.cuh. #}
+{# NVFP4 has e2m1 values, two to a byte, in blocks that share an e4m3 scale. Needs fp8.cuh. #}
 constexpr int BLOCK = 16;
 
 struct e2m1x2 { u8 bits; };
@@ -18,10 +18,10 @@ template <> INLINE u32 pack2<e2m1x2>(float low, float high) {
 {% endif %}
 }
 
-// How a block is stored, given its largest magnitude, or NaN if it has one.
+// This encodes a block, given its largest magnitude, or NaN if it has one.
 struct BlockCode {
   e4m3 scale;
-  float unit;  // the real value of a stored 1
+  float unit;  // A stored 1 has this real value.
 
   INLINE BlockCode(float largest, float cache_scale)
       : scale(from_float<e4m3>(unscale(largest, 6 * cache_scale))), unit(to_float(scale) * cache_scale) {}

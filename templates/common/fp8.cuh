@@ -1,4 +1,4 @@
-{# The fp8 part of numbers.cuh. Chips before sm_89 have no instruction for these conversions. #}
+{# Adds the fp8 types to numbers.cuh. Chips before sm_89 have no instruction for these conversions. #}
 {% if not arch.has_fp8_cvt %}
 
 template <int MANTISSA, int BIAS, int LARGEST> INLINE u32 encode_fp8(float x) {
@@ -40,7 +40,7 @@ INLINE uint2 e4m3x4_to_f16(u32 bytes) {
 }
 template <> INLINE float2 unpack2<e4m3>(u32 pair) { return unpack2<f16>(e4m3_to_f16(pair)); }
 {% else %}
-// From e4m3 values in bytes 1 and 3 to two f16 values that are 256 times too small. The carry keeps NaN a NaN.
+// Converts the e4m3 values in bytes 1 and 3 to two f16 values that are 256 times too small. The carry keeps NaN a NaN.
 INLINE u32 e4m3_to_small_f16(u32 bytes) {
   const u32 size = bytes & 0x7f007f00;
   return (size | ((size + 0x01000100) & 0x80008000)) >> 1 | (bytes & 0x80008000);

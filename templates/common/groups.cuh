@@ -1,6 +1,6 @@
 {# COLUMNS neighbouring threads take a group of one token's heads. #}
 struct Group {
-  u32 token, index;  // the index counts within the token
+  u32 token, index;  // The index counts within the token.
   bool exists;
 };
 

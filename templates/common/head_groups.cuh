@@ -4,7 +4,7 @@
 // A thread takes one column of a group of one token's heads, so its loads are independent and share their angles.
 constexpr int HEAD_SIZE = {{ head_size }}, GROUP = {{ group }}, THREADS = {{ threads }};
 constexpr int WIDTH = 16 / sizeof(T);
-constexpr int RUNS = {{ 2 if neox else 1 }};  // of a head, in a column: NeoX's pairs lie in two
+constexpr int RUNS = {{ 2 if neox else 1 }};  // A column has this many runs of a head. NeoX's pairs lie in two.
 constexpr int COLUMNS = {{ columns }};
 
 {% include "common/groups.cuh" %}
@@ -16,7 +16,7 @@ struct Source {
   {% if rope_style != "none" %}
   bool rotated;
   {% endif %}
-  int size = HEAD_SIZE;  // of its heads, which may be narrower
+  int size = HEAD_SIZE;  // A source's heads may be narrower.
 };
 
 struct Target {
@@ -24,7 +24,7 @@ struct Target {
   i64 stride;
   int heads;
   {% if mrope %}
-  i64 position[3];  // time, height and width
+  i64 position[3];  // The axes are time, height and width.
   {% elif rope_style != "none" %}
   i64 position;
   {% endif %}
@@ -55,7 +55,7 @@ INLINE void share_turns(const Params& p) {
 }
 {% endif %}
 
-// N elements from each run of each head.
+// A column holds N elements from each run of each head.
 template <int N> struct Column {
   static constexpr int COUNT = (HEAD_SIZE / N + RUNS - 1) / RUNS;
   int starts[RUNS], size;

@@ -1,8 +1,8 @@
-{# A thread's place in its block, and sums along its warp. Needs thread(). #}
+{# Gives a thread's lane and warp, and sums along the warp. Needs thread(). #}
 INLINE u32 lane() { return thread() % 32; }
 INLINE u32 warp() { return thread() / 32; }
 
-// Over this lane and those below it.
+// Returns the sum over this lane and those below it.
 template <class Number> INLINE Number running_sum(Number x) {
   const u32 lower_lanes = lane();
 #pragma unroll

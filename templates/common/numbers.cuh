@@ -1,4 +1,4 @@
-{# Element types and their conversions. `types` lists the dtype names that the kernel uses. #}
+{# Defines the element types and their conversions. `types` lists the dtype names that the kernel uses. #}
 // pack2 rounds two floats to nearest and puts the first in the low bits; 8-bit types saturate. unpack2 undoes it.
 template <class T> INLINE u32 pack2(float low, float high);
 template <class T> INLINE float2 unpack2(u32 pair);
@@ -51,7 +51,7 @@ template <> INLINE float from_float(float x) { return x; }
 // A scale that the host would refuse is bad data in an array. NaN carries that into everything that it scales.
 INLINE float checked_scale(float scale) { return scale >= SMALLEST_NORMAL_FLOAT && scale <= LARGEST_FLOAT ? scale : NOT_A_NUMBER; }
 
-// The stored form of a real value. A true division, so that every kernel rounds a tie the same way.
+// Returns the stored form of a real value. It is a true division, so that every kernel rounds a tie the same way.
 INLINE float unscale(float real, float scale) { return __fdiv_rn(real, scale); }
 {% if "e2m1" in types %}
 

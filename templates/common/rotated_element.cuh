@@ -1,4 +1,4 @@
-{# For a thread that needs an element without its partner. Needs rotation.cuh. #}
+{# Rotates one element, for a thread that does not hold its partner. Needs rotation.cuh. #}
 {% macro rotated_element(style) %}
 // `by_of` gives a pair's cosine and sine.
 template <class T, class Rotation> INLINE float rotated_element(const T* head, int column, int pairs, Rotation by_of) {

@@ -2,11 +2,11 @@
 // Returns the cosine and the sine, times `factor`.
 INLINE float2 rotation(u64 turns_per_token, i64 position, float factor) {
   const int phase = (turns_per_token * position) >> 32;
-  const float angle = phase * (3.14159265358979324f / 2147483648.f);  // within ±π, where the fast forms err by 5e-7
+  const float angle = phase * (3.14159265358979324f / 2147483648.f);  // The angle is within ±π, where the fast forms err by 5e-7.
   return make_float2(__cosf(angle) * factor, __sinf(angle) * factor);
 }
 
-// Spelt out, so that no kernel fuses the products differently from another.
+// The operations are spelt out, so that no kernel fuses the products differently from another.
 INLINE float2 rotate(float first, float second, float2 by) {
   return make_float2(fmaf(first, by.x, -__fmul_rn(second, by.y)), fmaf(second, by.x, __fmul_rn(first, by.y)));
 }

@@ -7,14 +7,14 @@ template <> struct Access<4> { using Type = u32; };
 template <> struct Access<8> { using Type = uint2; };
 template <> struct Access<16> { using Type = uint4; };
 
-// N neighbouring elements as memory holds them. Nothing waits for a load until `unpack` or `store` needs it.
+// A run is N neighbouring elements as memory holds them. Nothing waits for a load until `unpack` or `store` needs it.
 template <class T, int N> struct Run {
   static constexpr int BYTES = N * sizeof(T), BITS = 8 * sizeof(T), PER_WORD = 4 / sizeof(T);
   using Whole = typename Access<BYTES>::Type;
   using Element = typename Access<sizeof(T)>::Type;
   u32 words[(BYTES + 3) / 4] = {};
 
-  // One access, to an address that is a multiple of the run's size.
+  // This is one access, to an address that is a multiple of the run's size.
   INLINE void load(const T* from) {
     const Whole whole = *(const Whole*)from;
     if constexpr (BYTES == 16) words[0] = whole.x, words[1] = whole.y, words[2] = whole.z, words[3] = whole.w;
@@ -35,7 +35,8 @@ template <class T, int N> struct Run {
     {% endfor %}
   }
 
-  // One access if `wide`, which promises alignment and a whole run. Otherwise the first `count`, one by one.
+  // These make one access if `wide`, which promises alignment and a whole run. Otherwise they move the first `count` one by
+  // one.
   INLINE void load(const T* from, bool wide, int count = N) {
     if (wide) return load(from);
     *this = {};
@@ -71,7 +72,7 @@ template <class T, int N> struct Run {
   }
 };
 
-// N values to and from memory, in as many runs as they fill. `wide` and `count` are as above.
+// load_floats and store_floats move N values, in as many runs as those fill. `wide` and `count` are as in Run.
 template <class T, int N> constexpr int RUN_SIZE = N * sizeof(T) < 16 ? N : 16 / sizeof(T);
 
 template <class T, int N> INLINE void load_floats(float (&x)[N], const T* from, bool wide, int count = N) {

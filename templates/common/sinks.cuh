@@ -7,7 +7,7 @@ INLINE float given_sink(const Params& p, int head) {
   return p.sinks_type == BFLOAT16 ? __uint_as_float(u32(bits) << 16) : to_float(f16{bits});
 }
 
-// A logit that joins a head's softmax and has no value. It is never +inf, which as a log-sum-exp marks an empty row.
+// A sink is a logit that joins a head's softmax and has no value. It is never +inf, which as a log-sum-exp marks an empty row.
 INLINE float sink_of(const Params& p, int head) {
   const float sink = given_sink(p, head);
   return sink == INF ? LARGEST_FLOAT : sink;

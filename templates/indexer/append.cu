@@ -4,7 +4,7 @@
 using T = {{ dtype | cuda }};
 {{ params }}
 
-constexpr int SIZE = {{ head_size }}, LANES = {{ lanes }};  // of one token; each takes 8 elements
+constexpr int SIZE = {{ head_size }}, LANES = {{ lanes }};  // LANES lanes share a token, and each takes 8 elements.
 
 extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__({{ threads }}) {{ entry }}(const __
   const float scale[1] = {unscale(largest, 448)};
 #pragma unroll
   for (int i = 0; i < 8; ++i) x[i] = unscale(x[i], scale[0]);
-  const bool wide = p.page_size % 2 == 0;  // an odd number of scales leaves the next page 4-byte aligned
+  const bool wide = p.page_size % 2 == 0;  // An odd number of scales leaves the next page 4-byte aligned.
   Run<e4m3, 8>::pack(x).store((e4m3*)keys + offset * SIZE + at, wide);
   if (at == 0) Run<float, 1>::pack(scale).store((float*)(keys + i64(p.page_size) * SIZE) + offset);
 {% else %}

@@ -1,13 +1,13 @@
-{# The rows that no item covers. The kernel defines fill_row, which a whole block calls for one of them. #}
+{# Fills the rows that no item covers. The kernel defines fill_row, which a whole block calls for one of them. #}
 {% include "batch/idle_rows.cuh" %}
 
-// The blocks share a request's rows out. One of length 0 is padding, and any other is bad data.
+// The blocks divide a request's rows among themselves. A request of length 0 is padding, and any other is bad data.
 INLINE void fill_rows(const Params& p, const Request& r, u32 first, u32 step) {
 #pragma unroll 1
   for (u32 query = first; query < r.queries; query += step) fill_row(p, r, query, r.length != 0);
 }
 
-// Called by the whole block.
+// The whole block calls this.
 INLINE void fill_idle_rows(const Params& p, const Survey& survey) {
   if (survey.has_idle) {
     const u32 parts = max(1, gridDim.x / max(survey.valid, 1));

@@ -1,4 +1,4 @@
-{# What index_scores and top_slots begin with. #}
+{# The kernels of index_scores and top_slots both begin with this. #}
 {% include "common/base.cuh" %}
 
 {% include "ptx/grid_dependency.cuh" %}
@@ -7,6 +7,6 @@
 
 constexpr int THREADS = {{ threads }}, WARPS = THREADS / 32;
 
-// Read anew at each use, or all that follows from it would hold registers through the main loops.
+// The index is read anew at each use. Otherwise all that follows from it would hold registers through the main loops.
 INLINE u32 thread() { return fresh_thread_index(); }
 {% include "common/lanes.cuh" %}

@@ -1,9 +1,9 @@
-{# A batch's lengths, offsets and pages. They are device data, and may be anything. #}
+{# Reads a batch's lengths, offsets and pages. They are device data, and may be anything. #}
 {% include "batch/offsets.cuh" %}
 
 struct Request {
   int index, first_query, queries, length;
-  bool live;  // neither padding nor bad data
+  bool live;  // A live request is neither padding nor bad data.
 };
 
 INLINE Request read_request(const Params& p, int index) {
@@ -12,7 +12,7 @@ INLINE Request read_request(const Params& p, int index) {
   return {index, first, queries, length, queries > 0 && queries <= min(p.max_queries, length) && length <= p.capacity};
 }
 
-// Where a query's data lies in an array whose first two strides step over requests and queries.
+// Returns where a query's data lies in an array whose first two strides step over requests and queries.
 INLINE i64 row_offset(const i64* strides, const Request& r, int query) {
   return r.index * strides[0] + (r.first_query + query) * strides[1];
 }

@@ -1,10 +1,10 @@
-{# Lays all items end to end on a line of costs, and gives each block an equal share of it.
-   An item is up to ITEM_QUERIES queries of a request. It costs KEY_COST and one more for each query, for each key that
-   its last query sees, and for ITEM_KEYS more. #}
+{# In stream-K, all items lie end to end on a line of costs, and each block takes an equal share of it. An item is up to
+   ITEM_QUERIES queries of a request. It costs KEY_COST and one more for each query, for each key that its last query sees,
+   and for ITEM_KEYS more. #}
 struct Item : Request {
-  int query, count;  // its first, among the request's, and how many
-  int visible;       // keys
-  u64 start;         // on the line
+  int query, count;  // The item has `count` of the request's queries, from `query` on.
+  int visible;       // The last query sees this many keys.
+  u64 start;         // The item starts here on the line of costs.
 
   INLINE u32 cost_of_key() const { return KEY_COST + count; }
   INLINE u64 cost() const { return u64(visible + ITEM_KEYS) * cost_of_key(); }
@@ -29,11 +29,11 @@ INLINE u64 cost_of(const Request& r) {
 }
 
 struct Share {
-  u64 from, to, size;  // the line's last share may end early
-  int request, item;   // how far the block has come
+  u64 from, to, size;  // The line's last share may end early.
+  int request, item;   // The block has come this far.
   u64 request_start;
 
-  // The next item that reaches into the share.
+  // Finds the next item that reaches into the share.
   INLINE bool next(const Params& p, Item& found) {
     for (; request_start < to; ++request, item = 0) {
       const Request r = read_request(p, request);
@@ -54,18 +54,18 @@ struct Share {
 };
 
 struct Survey {
-  int valid;      // the requests before the first bad offset
-  bool has_idle;  // whether one of them has queries, and is not live
+  int valid;      // This many requests come before the first bad offset.
+  bool has_idle;  // One of the valid requests has queries, and is not live.
 };
 
-// In shared memory. The share stays there between items, since the kernels have no registers to spare.
+// This lies in shared memory. The share stays there between items, since the kernels have no registers to spare.
 struct Findings {
   Share share;
   u64 costs[WARPS];
   int valid[WARPS];
 };
 
-// Called by the whole block. Each thread looks at a run of requests, and all blocks come to the same line.
+// The whole block calls this. Each thread looks at a run of requests, and all blocks come to the same line.
 INLINE Survey survey_requests(const Params& p, Findings& findings) {
   const int each = u32(p.requests + THREADS - 1) / THREADS, first = thread() * each;
   int valid = p.requests;
@@ -83,7 +83,7 @@ INLINE Survey survey_requests(const Params& p, Findings& findings) {
   if (lane() == 31) findings.costs[warp()] = through, findings.valid[warp()] = valid;
   has_idle = __syncthreads_or(has_idle);
 
-  if (thread() == 0 || first < p.requests) {  // the other warps would only take issue slots from these
+  if (thread() == 0 || first < p.requests) {  // The other warps would only compete with these for the schedulers.
     u64 start = through - cost, total = 0;
     valid = p.requests;
 #pragma unroll 1

@@ -10,9 +10,9 @@ using T = {{ dtype | cuda }};
 {{ params }}
 
 constexpr int THREADS = {{ threads }}, PARTS = {{ parts }}, AXES = {{ axes }};
-constexpr int RUNS = {{ runs }}, BATCH = 4;  // a thread has this many runs of this many parts in flight
+constexpr int RUNS = {{ runs }}, BATCH = 4;  // A thread has RUNS runs of BATCH parts in flight.
 
-// A row's place along the leading axes, the fastest first.
+// This holds a row's indices along the leading axes, the fastest first.
 struct Row {
   u32 at[AXES];
 
@@ -33,7 +33,7 @@ struct Row {
   }
 };
 
-// exp(x - peak), where both may be -inf. A NaN stays one, though the peak never is.
+// Returns exp(x - peak), where both may be -inf. A NaN in x stays one, and the maximum is never NaN.
 INLINE float weight(float x, float peak) { return x == -INF ? 0.f : __expf(x - peak); }
 
 template <int N> INLINE bool are_zeros(const Run<T, N> (&runs)[RUNS], const int (&starts)[RUNS], int size) {
@@ -91,7 +91,7 @@ template <int N> INLINE void merge(const Params& p, const Row& row, int column) 
 
     #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      if (lse[i] == -INF) continue;  // its out may hold anything
+      if (lse[i] == -INF) continue;  // The output of an empty part may hold anything.
       const float share = weight(lse[i], peak);
       total += share;
       #pragma unroll

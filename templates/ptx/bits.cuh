@@ -4,7 +4,7 @@ template <int SELECTORS> INLINE u32 permute(u32 bytes) {
   return bytes;
 }
 
-// The bits of `set` where MASK has a 1, and elsewhere those of `clear`.
+// Returns the bits of `set` where MASK has a 1, and elsewhere those of `clear`.
 template <u32 MASK> INLINE u32 select_bits(u32 set, u32 clear) {
   asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(set) : "r"(set), "r"(clear), "n"(MASK));
   return set;

@@ -1,4 +1,4 @@
-{# Barriers in shared memory, which also count the bytes of TMA. Needs ptx/memory.cuh. #}
+{# An mbarrier lies in shared memory, and also counts the bytes of TMA. Needs ptx/memory.cuh. #}
 struct Mbarrier {
   u64 state;
 
@@ -12,14 +12,14 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  ::"r"(shared_address(this)), "r"(bytes) : "memory");
   }
-  // A hint that orders nothing.
+  // This is only a hint, and orders nothing.
   INLINE bool would_wait(u32 parity) {
     u32 over;
     asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.relaxed.cta.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                  : "=r"(over) : "r"(shared_address(this)), "r"(parity) : "memory");
     return !over;
   }
-  // Returns once the phase of this parity is over. On a new barrier, parity 1 is.
+  // Returns once the phase of this parity is over. On a new barrier, parity 1 counts as over.
   INLINE void wait(u32 parity) {
     u32 over;
     do {

@@ -1,4 +1,4 @@
-{# Addresses, and loads that the compiler must leave as they are. #}
+{# Has address arithmetic and loads that the compiler must leave as they are. #}
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Keeps an address in registers as it is, where the compiler would work it out again from its parts.
@@ -13,14 +13,14 @@ INLINE u32 unhoisted(u32 number) {
   return number;
 }
 
-// In one instruction, where the compiler would multiply in 64 bits.
+// Adds count × stride in one instruction, where the compiler would multiply in 64 bits.
 INLINE const u8* stepped(const u8* address, int count, int stride) {
   const u8* moved;
   asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(moved) : "r"(count), "r"(stride), "l"(address));
   return moved;
 }
 
-// For a settled address, which the compiler would take for a generic one.
+// Loads through a `settled` address, which the compiler would take for a generic one.
 INLINE int load_global(const int* address) {
   int value;
   asm volatile("ld.global.s32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");

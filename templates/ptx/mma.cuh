@@ -1,5 +1,5 @@
-{# mma.sync, typed by its operands. #}
-// c += a bᵀ, for 16 rows, 8 columns and a depth of 32 bytes.
+{# Wraps mma.sync, typed by its operands. #}
+// Computes c += a bᵀ, for 16 rows, 8 columns and a depth of 32 bytes.
 template <class T> INLINE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1);
 {% for type, depth in [("f16", 16), ("bf16", 16)] + [("e4m3", 32)] * arch.has_fp8_cvt %}
 

@@ -1,4 +1,4 @@
-{# Arithmetic on two floats in one instruction, on sm_100 and sm_103. #}
+{# Computes on two floats in one instruction, on sm_100 and sm_103. #}
 INLINE float2 both(float x) { return {x, x}; }
 {% for name, instruction, inputs in [("add_pairs", "add.rn", "ab"), ("multiply_pairs", "mul.rn", "ab"), ("multiply_add_pairs", "fma.rn", "abc")] %}
 

@@ -1,4 +1,4 @@
-// Unlike threadIdx.x, it is read again at each use.
+// Unlike threadIdx.x, this index is read again at each use.
 INLINE u32 fresh_thread_index() {
   u32 index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
@@ -11,7 +11,7 @@ template <int ID, int COUNT> INLINE void barrier() {
 
 INLINE void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
-// A barrier that also tells whether any thread passed true.
+// This barrier also tells whether any thread passed true.
 template <int ID, int COUNT> INLINE bool barrier_any(bool vote) {
   u32 any;
   asm volatile("{ .reg .pred in, out; setp.ne.u32 in, %1, 0; bar.red.or.pred out, %2, %3, in; selp.u32 %0, 1, 0, out; }"

@@ -1,8 +1,8 @@
-{# Tensor memory and its products. An address has the lane in its high half, and the column in its low half.
-   Needs ptx/mbarrier.cuh. #}
+{# Wraps tensor memory and its products. An address has the lane in its high half, and the column in its low half. Needs
+   ptx/mbarrier.cuh. #}
 constexpr u32 TENSOR_LANE = 1 << 16;
 
-// By one warp, once in a block.
+// One warp calls this, once in a block.
 template <int COLUMNS> INLINE void allocate_tensor_memory(u32& address) {
   asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(&address)), "n"(COLUMNS) : "memory");
   asm volatile("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;");
@@ -19,7 +19,7 @@ INLINE void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;
 INLINE void await_tensor_loads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
 INLINE void await_tensor_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 
-// True in one lane of the warp, and always the same one.
+// Returns true in one lane of the warp, and always in the same one.
 INLINE bool is_elected() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
@@ -31,7 +31,7 @@ INLINE void commit_products(Mbarrier& done) {
   asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(&done)) : "memory");
 }
 
-// A product with a depth of 16 and float32 sums. B is a row of shared memory for each column, unless it is transposed.
+// This product has a depth of 16 and float32 sums. B has a row of shared memory for each column, unless it is transposed.
 template <int M, int N, bool BFLOAT16, bool TRANSPOSED_B> struct Product {
   static_assert((M == 64 || M == 128) && N % 16 == 0 && N <= 256, "the shapes of one block");
   static constexpr u32 DESCRIPTOR = 1 << 4 | BFLOAT16 << 7 | BFLOAT16 << 10 | TRANSPOSED_B << 16 | N / 8 << 17 | M / 16 << 24;

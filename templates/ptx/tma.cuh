@@ -1,4 +1,4 @@
-{# Copies of boxes from global to shared memory. Needs ptx/mbarrier.cuh. #}
+{# TMA copies boxes from global to shared memory. Needs ptx/mbarrier.cuh. #}
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
 // Whatever lies outside the tensor arrives as zeros, and counts in full at the barrier.

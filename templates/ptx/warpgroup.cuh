@@ -1,10 +1,10 @@
-{# What Hopper's and Blackwell's kernels of specialised warps share. #}
-constexpr int WARPGROUP = 128;  // its threads
+{# The warp-specialised kernels of Hopper and Blackwell share these. #}
+constexpr int WARPGROUP = 128;  // A warpgroup has this many threads.
 
-// A matrix in shared memory whose 128-byte rows are swizzled in groups of 8. This is a descriptor's low word.
+// Returns the low word of the descriptor of a matrix in shared memory, whose 128-byte rows are swizzled in groups of 8.
 INLINE u32 matrix_descriptor(u32 address, u32 panel_bytes) { return (address & 0x3ffff) >> 4 | panel_bytes >> 4 << 16; }
 
-// The same in all lanes as far as the compiler can tell, so that descriptors stay in uniform registers.
+// Lets the compiler see that x is the same in all lanes, so that descriptors stay in uniform registers.
 INLINE u32 uniform(u32 x) { return __shfl_sync(ALL_LANES, x, 0); }
 
 template <int COUNT> INLINE void shed_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -1,4 +1,4 @@
-{# What surrounds Hopper's asynchronous products. #}
+{# Wraps the fence, the commit and the wait around Hopper's asynchronous products. #}
 constexpr int WARPGROUP_ROWS = 64;  // Every product has this many rows.
 
 // An instruction names each of its accumulators, so the macros of ptx/wgmma_products.cuh define these for each width.

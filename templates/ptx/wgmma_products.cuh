@@ -1,5 +1,6 @@
-{# Products of 64 rows, `n` columns and a depth of 32 bytes. `type` is f16, bf16 or e4m3, and only the first two can be
-   transposed. A kernel calls a macro once for each type and width that it multiplies, after ptx/wgmma.cuh. #}
+{# These macros define products of 64 rows, `n` columns and a depth of 32 bytes. `type` is f16, bf16 or e4m3, and only the
+   first two can be transposed. A kernel calls a macro once for each type and width that it multiplies, after
+   ptx/wgmma.cuh. #}
 {% macro placeholders(first, count) %}{{ "{" }}{% for i in range(first, first + count) %}%{{ i }}{{ ", " if not loop.last }}{% endfor %}{{ "}" }}{% endmacro %}
 {% macro accumulators(n, constraint) %}{% for i in range(n // 2) %}"{{ constraint }}f"(c[{{ i // 4 }}][{{ i % 4 }}]){{ ", " if not loop.last }}{% endfor %}{% endmacro %}
 {# The instruction adds the offset and the high word itself, or the compiler would hold every step's descriptor in registers. #}
@@ -7,7 +8,7 @@
 {% macro opcode(n, type) %}wgmma.mma_async.sync.aligned.m64n{{ n }}k{{ 32 if type == "e4m3" else 16 }}.f32.{{ type }}.{{ type }} {{ placeholders(0, n // 2) }}{% endmacro %}
 
 {% macro from_shared(n, type) %}
-// c = a bᵀ or c += a bᵀ, with a and b in shared memory.
+// Starts c = a bᵀ or c += a bᵀ, with a and b in shared memory.
 template <> struct WgmmaFromShared<{{ type }}, {{ n }}> {
   template <bool ADDS, int A_OFFSET, int B_OFFSET, int A_TRANSPOSED, int B_TRANSPOSED>
   static INLINE void start(float (&c)[{{ n // 8 }}][4], u32 a, u32 b) {
@@ -23,7 +24,7 @@ template <> struct WgmmaFromShared<{{ type }}, {{ n }}> {
 {% endmacro %}
 
 {% macro from_registers(n, type) %}
-// c = a bᵀ or c += a bᵀ, with a in registers and b in shared memory.
+// Starts c = a bᵀ or c += a bᵀ, with a in registers and b in shared memory.
 template <> struct WgmmaFromRegisters<{{ type }}, {{ n }}> {
   template <bool ADDS, int B_OFFSET, int B_TRANSPOSED> static INLINE void start(float (&c)[{{ n // 8 }}][4], const u32 (&a)[4], u32 b) {
 {% for constraint in "=", "+" %}

@@ -18,7 +18,7 @@ using Stored = T;
 // x holds each token's query, key and value heads in turn. A plain rotation has only the first kind.
 extern "C" __global__ void __launch_bounds__({{ threads }}, 4) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
-  if (p.k) admit_next_kernel();  // a plain rotation's `out` may be part of a cache
+  if (p.k) admit_next_kernel();  // A plain rotation's `out` may be part of a cache.
   const Group group = this_group(p);
   const u32 q_groups = (p.q_heads + GROUP - 1) / GROUP, kv_groups = (p.kv_heads + GROUP - 1) / GROUP;
   const bool is_q = group.index < q_groups, is_v = group.index >= q_groups + kv_groups;

@@ -1,4 +1,4 @@
-// Dense attention in float32 arithmetic, for {{ arch }}
+// This is dense attention in float32 arithmetic, for {{ arch }}.
 {% include "common/base.cuh" %}
 
 {% include "ptx/grid_dependency.cuh" %}
@@ -27,8 +27,8 @@ constexpr float LOWEST = -LARGEST_FLOAT;
 {% endif %}
 
 struct Shared {
-  float queries[ROWS][WIDTH + 4];  // the 4 spread the rows over the banks
-  float tokens[TILE][WIDTH + 4];   // a tile's keys, then its values
+  float queries[ROWS][WIDTH + 4];  // The 4 spare floats spread the rows over the banks.
+  float tokens[TILE][WIDTH + 4];   // It holds a tile's keys, and then its values.
   float weights[ROWS][TILE + 4];
 };
 extern __shared__ __align__(16) u8 shared_bytes[];
@@ -59,7 +59,7 @@ struct Block {
   INLINE i64 offset(const Params& p, const i64 (&strides)[3], int row) const {
     return sequence * strides[0] + query(p, row) * strides[1] + head(row) * strides[2];
   }
-  // The keys that a row may see.
+  // A row may see the keys from `low` up to `high`.
   INLINE int low(const Params& p, int row) const {
     return p.causal ? max(0, max(p.prefix + query(p, row), 0) - p.window + 1) : 0;
   }
@@ -82,7 +82,7 @@ INLINE float logit_of(const Params& p, const Block& block, int row, int token, f
 extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __grid_constant__ Params p) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
   const int head_index = blockIdx.x / p.row_tiles;
-  const int row_tile = p.row_tiles - 1 - blockIdx.x % p.row_tiles;  // the longest first
+  const int row_tile = p.row_tiles - 1 - blockIdx.x % p.row_tiles;  // The longest row tile goes first.
   const Block block = {head_index / KV_HEADS, head_index % KV_HEADS, row_tile * ROWS};
   const int lane = threadIdx.x % 8, high = block.high(p, ROWS - 1);
   const auto own_row = [](int r) { return r * (THREADS / 8) + threadIdx.x / 8; };
@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
     return [=, step = strides[1]](int row) { return start + row < high ? own + (start + row) * step : nullptr; };
   };
   await_previous_kernel();
-  load_rows<ROWS, KEY_SIZE>(shared.queries, [&](int row) {  // `out` may be q, so no other block's row stands in
+  load_rows<ROWS, KEY_SIZE>(shared.queries, [&](int row) {  // `out` may be q, so no other block's row is read.
     return block.first_row + row < p.queries * GROUP ? p.q + block.offset(p, p.q_strides, row) : nullptr;
   });
 
@@ -138,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
       largest = across_row(largest, [](float x, float y) { return fmaxf(x, y); });
       const float correction = expf(peak[r] - largest);
       peak[r] = largest;
-      float tile_sum = -0.f;  // small weights that joined a large sum one by one would each be rounded away
+      float tile_sum = -0.f;  // Small weights that joined a large sum one by one would each be rounded away.
 #pragma unroll
       for (int t = 0; t < OWN_TOKENS; ++t)
         tile_sum += shared.weights[own_row(r)][t * 8 + lane] = expf(scores[r][t] - largest);

@@ -1,4 +1,4 @@
-{# NumPy's operations for a variant. None becomes a function call, which would make ptxas serialise wgmma. #}
+{# Defines NumPy's operations for a variant. None becomes a function call, which would make ptxas serialise wgmma. #}
 template <class T> INLINE T absolute_of(T x) { return x < 0 ? T(-u64(x)) : x; }
 template <class T> INLINE T minimum_of(T x, T y) { return min(x, y); }
 template <class T> INLINE T maximum_of(T x, T y) { return max(x, y); }
@@ -16,7 +16,7 @@ INLINE float divide_of(float x, float y) {
   return fine == fine ? fine : rough;
 }
 
-// Python's: the quotient is rounded down, and the remainder has the divisor's sign.
+// As in Python, the quotient is rounded down, and the remainder has the divisor's sign.
 template <class T> struct Division {
   T quotient, remainder;
 };

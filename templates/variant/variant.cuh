@@ -1,8 +1,8 @@
-{# A user's variant, from xqajit.ops.variant.lowering. Needs numbers.cuh, ptx/math.cuh and Params. #}
+{# Renders a user's variant, from xqajit.ops.variant.lowering. Needs numbers.cuh, ptx/math.cuh and Params. #}
 {% include "variant/arithmetic.cuh" %}
 {% if shape.variant.types %}
 
-struct Brain { u16 bits; };  // bfloat16
+struct Brain { u16 bits; };  // This is a bfloat16.
 template <class T> INLINE T widened(T x) { return x; }
 INLINE float widened(f16 x) { return to_float(x); }
 INLINE float widened(Brain x) { return __uint_as_float(u32(x.bits) << 16); }
@@ -18,7 +18,7 @@ template <class T, class Index> INLINE const T* along_either_end(const T* first,
 template <class T> INLINE auto read(const T* address) { return widened(address ? *address : T{}); }
 {% endif %}
 
-// What depends on the row alone.
+// This holds the values that depend on the row alone.
 struct VariantRow {
 {% for value in variant.kept %}
   {{ value.type }} {{ value.name }};

@@ -18,11 +18,11 @@ MOST_SEGMENTS = 1024
 class Segment(NamedTuple):
     request: int
     head: int
-    begin: int  # tiles
+    begin: int  # These two count tiles.
     end: int
-    piece: int
-    pieces: int
-    place: int  # of its partial result
+    split: int
+    splits: int
+    partial_index: int
 
 
 LISTING_KERNEL = f"""
@@ -35,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_work(const __grid_con
     __syncthreads();
     if (thread() < shared().listed) {{
       const Segment& s = shared().segments[thread()];
-      const int fields[] = {{s.index, kv_head(s), s.begin, s.end, s.piece, s.pieces, int(place_of(s, s.piece))}};
+      const int fields[] = {{s.index, kv_head(s), s.begin, s.end, s.split, s.splits,
+                            int(partial_index_of(s, s.split))}};
       for (int i = 0; i < FIELDS; ++i) to[thread() * FIELDS + i] = fields[i];
     }}
     to += shared().listed * FIELDS, cursor = shared().cursor;

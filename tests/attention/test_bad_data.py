@@ -1,4 +1,4 @@
-"""Bad device data spoils its own sequence, all of it, and nothing else."""
+"""Bad device data invalidates its own sequence, all of it, and nothing else."""
 
 import numpy as np
 import pytest
@@ -8,13 +8,13 @@ from tests.attention.running import check, decode, profiled, sample, small
 from xqajit.ops.cases import relative_error
 
 
-def spoil(case, engine, name, index, value, spoilt_rows):
+def invalidate(case, engine, name, index, value, invalid_rows):
     want = check(case, engine)[0].astype(np.float64)
-    want[spoilt_rows] = np.nan
+    want[invalid_rows] = np.nan
     case.arguments[name][index] = value
     out, lse = decode(case, engine, out=np.ones_like(case.arguments["out"]))
     assert relative_error(out, want) < case.tolerance
-    assert np.isnan(lse[spoilt_rows]).all()
+    assert np.isnan(lse[invalid_rows]).all()
 
 
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
@@ -23,12 +23,12 @@ def spoil(case, engine, name, index, value, spoilt_rows):
     [("page_table", (1, 30), -7), ("page_table", (1, 0), 2**31 - 1), ("seq_lens", 1, 2**31 - 1), ("seq_lens", 1, -5)],
 )
 def test_pages_and_lengths(emulated, family, name, index, value):
-    spoil(sample(small(family=family), [20, 500, 9]), emulated(sm_count=4), name, index, value, 1)
+    invalidate(sample(small(family=family), [20, 500, 9]), emulated(sm_count=4), name, index, value, 1)
 
 
 @pytest.mark.parametrize(("name", "index", "value"), [("page_table", (0, 5), -1), ("seq_lens", 0, 69)])
-def test_all_row_tiles_of_a_prefill_are_spoilt(engine, name, index, value):
-    spoil(sample(small(), [90, 9], [70, 2]), engine, name, index, value, slice(0, 70))
+def test_all_row_tiles_of_a_prefill_are_invalid(engine, name, index, value):
+    invalidate(sample(small(), [90, 9], [70, 2]), engine, name, index, value, slice(0, 70))
 
 
 @pytest.mark.parametrize("count", [3, 70])
@@ -41,7 +41,7 @@ def test_a_count_above_max_q_len(engine, count):
 
 @pytest.mark.parametrize("most", [2, 70])
 @pytest.mark.parametrize(
-    ("offsets", "sound"),
+    ("offsets", "valid"),
     [
         ([0, 2, 4, 0, 0], 2),
         ([0, 2, 4, 1, 6], 2),
@@ -52,14 +52,14 @@ def test_a_count_above_max_q_len(engine, count):
         ([99, 2, 4, 6, 8], 0),
     ],
 )
-def test_offsets_count_up_to_the_first_bad_one(emulated, most, offsets, sound):
+def test_offsets_count_up_to_the_first_bad_one(emulated, most, offsets, valid):
     """The emulator faults on a row with two writers, and on any access outside the arrays."""
     case, engine = sample(small(), [90, 9, 20, 7], [2] * 4), emulated()
     want = check(case, engine)[0].astype(np.float64)
     q = np.concatenate([case.arguments["q"], np.ones((most, 8, 64), np.float16)])
     out, lse = decode(case, engine, q=q, q_offsets=np.int32(offsets), max_q_len=most, out=np.ones_like(q))
-    assert relative_error(out[: 2 * sound], want[: 2 * sound]) < case.tolerance
-    assert np.isnan(out[2 * sound :]).all() and np.isnan(lse[2 * sound :]).all()
+    assert relative_error(out[: 2 * valid], want[: 2 * valid]) < case.tolerance
+    assert np.isnan(out[2 * valid :]).all() and np.isnan(lse[2 * valid :]).all()
 
 
 def test_a_graph_padded_with_offsets_and_lengths_of_0_gives_zeros(engine):
@@ -90,7 +90,7 @@ def test_a_bad_offset_late_in_a_large_batch(emulated):
 )
 def test_beams(engine, width, name, index, value, rows):
     lone = {"beam_indices": np.zeros((2, 1, 200), np.int32)} if width == 1 else {}
-    spoil(sample(small(beam_width=width), [200, 20], **lone), engine, name, index, value, rows)
+    invalidate(sample(small(beam_width=width), [200, 20], **lone), engine, name, index, value, rows)
 
 
 def test_beam_indices_in_the_prompt_are_not_used(engine):
@@ -112,7 +112,7 @@ BAD_SCALES = [0, -0.0, -1, 1e-40, np.inf, np.nan]
 
 @pytest.mark.parametrize("kv_dtype", ["fp8", "nvfp4", pytest.param("int8", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["k_scale", "v_scale"])
-def test_a_scale_that_the_host_refuses_spoils_its_own_sequence(engine, kv_dtype, name):
+def test_a_scale_that_the_host_refuses_invalidates_its_own_sequence(engine, kv_dtype, name):
     scales = np.full((len(BAD_SCALES) + 1, 2), 1 / 32, np.float32)
     case = sample(small(kv_dtype=kv_dtype), [20] * len(scales), **{name: scales})
     want = check(case, engine)[0]
@@ -139,10 +139,10 @@ def test_a_bad_scale_of_the_result_gives_nan(engine, value):
 
 
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
-def test_a_bad_page_spoils_all_of_a_windowed_prefill_between_two_good_ones(emulated, family):
+def test_a_bad_page_invalidates_all_of_a_windowed_prefill_between_two_good_ones(emulated, family):
     """A block scans a table once for all the row tiles that it takes."""
     case = sample(small(family=family), [100, 130, 100], [100, 130, 100], window=8)
-    spoil(case, emulated(), "page_table", (1, 4), -1, slice(100, 230))
+    invalidate(case, emulated(), "page_table", (1, 4), -1, slice(100, 230))
 
 
 def test_a_windowed_prefill_reads_as_much_for_each_token_at_any_length(emulated):

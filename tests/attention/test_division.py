@@ -1,4 +1,4 @@
-"""How a batch of decodes is divided among the blocks: dealt whole, in pieces, or by stream-K."""
+"""How a batch of decodes is divided among the blocks: round robin, by split-KV, or by stream-K."""
 
 from collections import defaultdict
 from itertools import pairwise
@@ -33,42 +33,44 @@ def random_batch(seed):
 
 
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 25)) for seed in range(200)])
-def test_every_tile_is_taken_once_and_every_piece_has_a_place_of_its_own(seed):
+def test_every_tile_is_taken_once_and_every_split_has_a_partial_result_of_its_own(seed):
     lengths, sm_count = random_batch(seed)
     blocks, by_request = listed(lengths, sm_count, kv_heads=1 + seed % 2), defaultdict(list)
     for segment in sorted(segment for block in blocks for segment in block if segment.head == seed % 2):
         by_request[segment.request].append(segment)
     assert list(by_request) == [request for request, length in enumerate(lengths) if length]
-    for request, pieces in by_request.items():
-        assert (pieces[0].begin, pieces[-1].end) == (0, -(-lengths[request] // TILE))
-        assert all(one.end == other.begin for one, other in pairwise(pieces))
-        assert [(each.piece, each.pieces) for each in pieces] == [(index, len(pieces)) for index in range(len(pieces))]
-    places = [segment.place for block in blocks for segment in block if segment.pieces > 1]
-    assert len(set(places)) == len(places) and all(place < 2 * len(blocks) for place in places)
+    for request, splits in by_request.items():
+        assert (splits[0].begin, splits[-1].end) == (0, -(-lengths[request] // TILE))
+        assert all(one.end == other.begin for one, other in pairwise(splits))
+        assert [(each.split, each.splits) for each in splits] == [(index, len(splits)) for index in range(len(splits))]
+    partial_indices = [segment.partial_index for block in blocks for segment in block if segment.splits > 1]
+    assert len(set(partial_indices)) == len(partial_indices) and all(
+        place < 2 * len(blocks) for place in partial_indices
+    )
 
 
 @pytest.mark.parametrize("lengths", [[300] * 3, [2000] * 8, [1000] * 16 + [0] * 16, [1000] * 64])
 def test_alike_requests_that_keep_the_gpu_busy_stay_whole(lengths):
     blocks = [block for block in listed(lengths, 8) if block]
-    assert {segment.pieces for block in blocks for segment in block} == {1} and len(set(map(len, blocks))) == 1
+    assert {segment.splits for block in blocks for segment in block} == {1} and len(set(map(len, blocks))) == 1
 
 
 def test_blocks_beyond_the_last_whole_round_spare_a_second_turn():
     """Two KV heads on five SMs have five blocks each, of which four make whole rounds."""
     blocks = listed([300] * 5, 5, kv_heads=2)
-    assert [[(segment.request, segment.pieces) for segment in block] for block in blocks] == [
+    assert [[(segment.request, segment.splits) for segment in block] for block in blocks] == [
         [(number // 2, 1)] for number in range(10)
     ]
 
 
-def test_few_long_requests_give_each_sm_one_piece():
+def test_few_long_requests_give_each_sm_one_split():
     blocks = listed([20000, 9000], 8)
     assert [len(block) for block in blocks] in ([1] * count + [0] * (16 - count) for count in (7, 8))
 
 
 def test_a_last_round_of_few_requests_is_split_and_goes_first():
     blocks = listed([4096] * 17, 8)
-    assert [[(segment.request, segment.pieces) for segment in block] for block in blocks[:9]] == [
+    assert [[(segment.request, segment.splits) for segment in block] for block in blocks[:9]] == [
         *([(16, 8), (number, 1)] for number in range(8)),
         [(8, 1)],
     ]
@@ -77,18 +79,18 @@ def test_a_last_round_of_few_requests_is_split_and_goes_first():
 def test_unequal_requests_are_shared_evenly_and_whole_ones_go_last():
     blocks = listed([200] * 20 + [30000] + [200, 3000] * 10, 4)
     assert max(map(tiles_of, blocks)) <= 1.2 * sum(map(tiles_of, blocks)) / len(blocks)
-    assert all(block[-1].pieces == 1 for block in blocks if len(block) > 2)
+    assert all(block[-1].splits == 1 for block in blocks if len(block) > 2)
 
 
 @pytest.mark.parametrize("family", ["mma", slow("wgmma")])
 @pytest.mark.parametrize(
     ("lengths", "sm_count"),
     [
-        pytest.param([300, 290, 310, 0], 3, id="dealt"),
-        pytest.param([1300] * 5, 4, id="dealt, with a last round of pieces"),
-        pytest.param([1300, 1290, 1310, 1300, 1310, 1290, 1300, 1300, 1100], 4, id="a piece before a whole request"),
-        pytest.param([20] * 70, 1, id="dealt in several lists"),
-        pytest.param([2500, 700], 5, id="pieces"),
+        pytest.param([300, 290, 310, 0], 3, id="round robin"),
+        pytest.param([1300] * 5, 4, id="round robin, with a last round of splits"),
+        pytest.param([1300, 1290, 1310, 1300, 1310, 1290, 1300, 1300, 1100], 4, id="a split before a whole request"),
+        pytest.param([20] * 70, 1, id="round robin in several lists"),
+        pytest.param([2500, 700], 5, id="splits"),
         pytest.param([100, 3000, 100, 600, 50, 900], 2, id="stream-K"),
     ],
 )
@@ -98,7 +100,7 @@ def test_each_division_gives_the_right_result(emulated, family, lengths, sm_coun
 
 
 @pytest.mark.parametrize("column", [0, 47, 48, 156])
-def test_a_bad_page_in_any_piece_spoils_its_request_alone(emulated, column):
+def test_a_bad_page_in_any_split_invalidates_its_request_alone(emulated, column):
     case, engine = sample(ONE_HEAD, [2500, 700]), emulated(sm_count=5)
     right = check(case, engine)[0].copy()
     case.arguments["page_table"][0, column] = -1

@@ -46,7 +46,7 @@ def test_a_wrong_argument_is_named(engine, change):
 @pytest.mark.parametrize(
     ("arch", "sm_count", "lens"), [slow("sm_90a", 40, [5000]), ("sm_80", 7, [400, 0, 3, 130, 300])]
 )
-def test_pieces_are_merged_by_all_their_blocks(emulated, arch, sm_count, lens):
+def test_splits_are_merged_by_all_their_blocks(emulated, arch, sm_count, lens):
     profile = profiled(
         build(xqajit.MlaSpec(16, page_size=64), "sample", lens, 1), emulated(arch, sm_count), xqajit.mla_decode
     )

@@ -77,9 +77,9 @@ def survivors(spec, build_case, sm_count, *more_builders):
 
 
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
-# More slots than one list holds, so that the scan runs and blocks list twice. The long one is split.
+# More work ids than one list holds, so that the scan runs and blocks list twice. The long one is split.
 LENS = [2100, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
-# Each warp surveys so few alone. The first batch is dealt; in the second, a head start is on the wrong request.
+# Each warp surveys so few alone. The first batch goes round robin, and the second wastes its speculative load.
 FEW_LENS = [[20, 30, 20], [100, 100, 100, 1500]]
 
 
@@ -119,8 +119,8 @@ def test_mla(family):
 @pytest.mark.parametrize(
     ("changes", "spare"),
     [
-        pytest.param({"max_q_len": 40}, [], id="two teams"),
-        # A lone team with a thread for each row is ordered by its products, and needs no barrier to end a piece.
+        pytest.param({"max_q_len": 40}, [], id="two softmax groups"),
+        # A lone softmax group with a thread for each row is ordered by its products, so a split needs no last barrier.
         pytest.param({"max_q_len": 2}, ["bar.sync 1, 128;"], id="held queries"),
     ],
 )

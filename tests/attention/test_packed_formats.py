@@ -55,7 +55,7 @@ def test_records_are_written_bit_for_bit(emulated, arch, rotary):
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
 def test_a_types_largest_values_stay_within_it_in_a_record(engine, dtype):
-    """They are read in the model's type. An infinity still spoils its group."""
+    """They are read in the model's type. An infinity still invalidates its group."""
     largest = float(ml_dtypes.finfo(dtype).max)
     latent, cache = (
         np.resize(np.array([largest, -largest, 0.97 * largest], dtype), (1, 512)),

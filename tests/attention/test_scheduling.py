@@ -26,12 +26,12 @@ def test_a_batch_of_more_sequences_than_threads(emulated, family):
     check(sample(small(**ONE_HEAD, family=family), lens.tolist()), emulated(sm_count=2))
 
 
-def test_many_pieces_merge_in_two_levels_in_one_launch(emulated):
+def test_many_splits_merge_in_two_levels_in_one_launch(emulated):
     spec = small(**ONE_HEAD, tile_tokens=32)
     case, engine = sample(spec, [2200, 3], sinks=np.float32([0, 8, 9, -np.inf])), emulated(sm_count=37)
     profile = profiled(case, engine, lambda engine, **arguments: engine.kernel(spec)(**arguments))
     assert profile.launches == 1
-    assert profile.opcodes["atom.acq_rel.gpu.global.inc.u32"] == 35 + 3  # the pieces, then their groups of 17
+    assert profile.opcodes["atom.acq_rel.gpu.global.inc.u32"] == 35 + 3  # the splits, then their groups of 17
 
 
 def test_one_long_sequence_among_short_ones_is_shared_out(emulated):
@@ -57,10 +57,10 @@ def test_a_sibling_without_rows_stays_idle(emulated, family, group):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("lens", "counts"), [([150, 0, 200], [150, 0, 100]), slow([33] + [0] * 40 + [65], None)])
-def test_dealt_items(emulated, monkeypatch, family, lens, counts):
+def test_round_robin_items(emulated, monkeypatch, family, lens, counts):
     """Forced, with odd and even numbers of row tiles, and more turns than one list holds."""
     grid = launch.choose_grid
-    monkeypatch.setattr(launch, "choose_grid", lambda *given: replace(grid(*given), must_deal=True))
+    monkeypatch.setattr(launch, "choose_grid", lambda *given: replace(grid(*given), force_round_robin=True))
     heads = {"num_q_heads": 8, "num_kv_heads": 2} if counts else {"num_q_heads": 48, "num_kv_heads": 1}
     check(sample(small(**heads, family=family), lens, counts or lens), emulated(sm_count=3 if counts else 1))
 
@@ -76,9 +76,9 @@ def grid_of(spec, batch, count, capacity):
     return choose_grid(tiling, queries, range(1, count + 1), capacity, 132)
 
 
-def test_items_are_dealt_where_their_costs_might_overflow():
+def test_items_go_round_robin_where_their_costs_might_overflow():
     spec = xqajit.DecodeSpec(128, 32, 8)
-    assert grid_of(spec, 8, 2**20, 2**21).must_deal and not grid_of(spec, 8, 2**13, 2**21).must_deal
+    assert grid_of(spec, 8, 2**20, 2**21).force_round_robin and not grid_of(spec, 8, 2**13, 2**21).force_round_robin
 
 
 def test_many_kv_heads_fill_their_waves():

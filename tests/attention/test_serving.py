@@ -34,7 +34,7 @@ def test_packed_keys_without_lengths_and_with_fewer_keys_than_queries(engine, fa
 @pytest.mark.parametrize(
     ("name", "index", "value"), [("kv_offsets", -1, 10**6), ("kv_offsets", -1, 0), ("seq_lens", -1, 24)]
 )
-def test_bad_packed_keys_spoil_their_own_sequence(emulated, width, name, index, value):
+def test_bad_packed_keys_invalidate_their_own_sequence(emulated, width, name, index, value):
     case, engine = sample(small(**PACKED, beam_width=width), [40, 20]), emulated()
     want = check(case, engine)[0].astype(np.float64)
     case.arguments[name][index] = value

@@ -26,15 +26,15 @@ def test_an_empty_tile_costs_no_copy_and_no_product(emulated, spec, function):
 
 
 @pytest.mark.parametrize(("spec", "function"), KERNELS)
-def test_a_bad_slot_or_count_spoils_its_own_token_alone(engine, spec, function):
+def test_a_bad_slot_or_count_invalidates_its_own_token_alone(engine, spec, function):
     case = build(spec, "", [300, 9, 9, 9, 9], counted=True)
-    sound = check(case, engine, function)[0].copy()
+    valid = check(case, engine, function)[0].copy()
     case.arguments["slots"][0, 128:256] = -1
     case.arguments["slots"][0, 200] = -(2**31)  # in a tile that is not loaded
     case.arguments["slot_counts"][1:3] = -1, 301
     out, lse = function(**case.arguments, engine=engine)
     assert np.isnan(out[:3].astype(np.float32)).all() and np.isnan(lse[:3]).all()
-    assert np.allclose(out[3:].astype(np.float32), sound[3:].astype(np.float32), atol=2e-2)
+    assert np.allclose(out[3:].astype(np.float32), valid[3:].astype(np.float32), atol=2e-2)
 
 
 def test_a_bad_slot_of_one_head_leaves_the_others(engine):

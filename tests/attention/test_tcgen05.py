@@ -11,7 +11,7 @@ from benchmarks import nvdisasm
 from benchmarks.report import blackwell, sass
 from tests.attention.draws import NARROW_AND_SPARSE, draw_decode, draw_mla, draw_sdpa
 from tests.attention.running import check, decode, profiled, sample, skip_without
-from tests.attention.test_bad_data import spoil
+from tests.attention.test_bad_data import invalidate
 from tests.attention.test_variants import FIELDS
 from tests.emulator import harness, test_triton
 from tests.marks import quick_only
@@ -32,7 +32,7 @@ NARROW = replace(PREFILL, max_q_len=1)
 MASKED = xqajit.SdpaSpec(72, 2, 1, mask="boolean", max_q_len=40)
 CLIMBING = np.float32([0, 0.02, 0.1, 1])  # slopes, with which later tiles rescale some rows' output
 CASES = {
-    "two teams": (PREFILL, lambda spec: sample(spec, [600, 0, 90], [90, 0, 70], alibi_slopes=CLIMBING)),
+    "two softmax groups": (PREFILL, lambda spec: sample(spec, [600, 0, 90], [90, 0, 70], alibi_slopes=CLIMBING)),
     "MLA": (xqajit.MlaSpec(40), lambda spec: build_mla(spec, "sample", [500, 3], 1)),
     "held queries": (
         replace(NARROW, head_size=256, dtype="bfloat16", kv_dtype="fp8", rope_style="neox", draft_mask=True),
@@ -64,7 +64,7 @@ def modes(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", quick_only(["two teams", "MLA", "appending, laps into the ring"], CASES))
+@pytest.mark.parametrize("name", quick_only(["two softmax groups", "MLA", "appending, laps into the ring"], CASES))
 def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, modes, name):
     spec, build = CASES[name]
     engine = emulated("sm_100", sm_count=3)
@@ -95,8 +95,8 @@ def test_an_output_off_its_alignment(emulated):
     check(case, emulated("sm_100"))
 
 
-def test_a_bad_page_spoils_its_own_sequence(emulated):
-    spoil(sample(NARROW, [20, 900, 9]), emulated("sm_100", sm_count=3), "page_table", (1, 30), -7, 1)
+def test_a_bad_page_invalidates_its_own_sequence(emulated):
+    invalidate(sample(NARROW, [20, 900, 9]), emulated("sm_100", sm_count=3), "page_table", (1, 30), -7, 1)
 
 
 @pytest.mark.parametrize("scale", [0.0, 3.0, 3e9, -1e7])

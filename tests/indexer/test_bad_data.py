@@ -16,11 +16,11 @@ K, STALE = 6, 7.0
 def run(engine, name, at, value):
     """Rows 0-1, 2-4 and 5 are the sequences', and 6-7 are spare. Returns each row's state."""
     arguments = scoring([40, 290, 9], [2, 3, 1]).arguments
-    sound, want = {key: np.copy(given) for key, given in batch_of(arguments).items()}, scores_reference(**arguments)
+    valid, want = {key: np.copy(given) for key, given in batch_of(arguments).items()}, scores_reference(**arguments)
     arguments[name][at], arguments["out"][...] = value, STALE
     scores = xqajit.index_scores(**arguments, engine=engine)
     slots = xqajit.top_slots(scores, k=K, page_size=16, **batch_of(arguments), engine=engine)
-    best, states = slots_reference(scores, k=K, page_size=16, **sound), ""
+    best, states = slots_reference(scores, k=K, page_size=16, **valid), ""
     for row, seen in enumerate(~np.isnan(want)):
         written = scores[row] != STALE
         if (slots[row] == BAD_SLOT).all() and written.any() and np.isnan(scores[row, seen | written]).all():
@@ -49,7 +49,7 @@ def run(engine, name, at, value):
         ("q_offsets", 2, 6, "ooxxxx--"),  # more queries than max_q_len
     ],
 )
-def test_each_row_is_right_padding_or_spoilt(engine, name, at, value, states):
+def test_each_row_is_right_padding_or_invalid(engine, name, at, value, states):
     assert run(engine, name, at, value) == states
 
 

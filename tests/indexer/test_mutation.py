@@ -14,9 +14,9 @@ from xqajit.ops.indexer.cases import top_case
 
 def score(engine):
     check(scoring([900, 40, 500], [2, 18, 1]), engine, xqajit.index_scores)
-    spoilt = scoring([4000], 1).arguments
-    spoilt["page_table"][0, 0] = -1
-    assert np.isnan(xqajit.index_scores(**spoilt, engine=engine)[0, :4000]).all()
+    invalid = scoring([4000], 1).arguments
+    invalid["page_table"][0, 0] = -1
+    assert np.isnan(xqajit.index_scores(**invalid, engine=engine)[0, :4000]).all()
 
 
 def choose(engine):

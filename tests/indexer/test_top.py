@@ -50,11 +50,11 @@ def test_ties_and_special_values(engine, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PATTERNS)
-def test_ties_and_special_values_across_cuts_and_pieces(emulated, name):
+def test_ties_and_special_values_across_cuts_and_splits(emulated, name):
     check(patterned(name, 3 * SPLIT, 2048), emulated(sm_count=1), xqajit.top_slots)
 
 
-def test_hidden_positions_are_not_chosen_by_any_piece_of_a_long_row(emulated):
+def test_hidden_positions_are_not_chosen_by_any_split_of_a_long_row(emulated):
     case = top_case("hidden", [3 * SPLIT], 1, 4, page_size=64)
     scores, table = case.arguments["scores"], case.arguments["page_table"]
     scores[:], scores[0, [20, 2 * SPLIT]] = -np.inf, -1e30
@@ -74,7 +74,7 @@ def test_about_as_many_positions_as_slots(engine, count):
 
 
 @pytest.mark.parametrize(("count", "at"), [(3, 1), (300, 299), (SPLIT, 0), (SPLIT, SPLIT - 1)])
-def test_a_nan_of_either_sign_spoils_its_row_alone(engine, count, at):
+def test_a_nan_of_either_sign_invalidates_its_row_alone(engine, count, at):
     case = top_case("a NaN", [count, 9], 1, 5)
     case.arguments["scores"][0, at] = -np.nan if at else np.nan
     slots = check(case, engine, xqajit.top_slots)

@@ -1,11 +1,11 @@
-{# Widens a tile where it lies. A thread's 16 elements have landed in the first of the two chunks of their wide form. #}
+{# Widens a tile in place. A thread's 16 elements were copied to the first of the two chunks that their wide form takes. #}
 struct WidePart {
   uint4 early, late;
 };
 
 // `widen` gets a panel's number and this thread's Part of it, in one pass.
 template <class Layout, int PADDED_BYTES, class Part, class Widen>
-INLINE void widen_pass(Berth own, int pass, u8* memory, Widen widen) {
+INLINE void widen_pass(LoadPosition own, int pass, u8* memory, Widen widen) {
   constexpr int PANELS = (PADDED_BYTES + LANES * PART_BYTES - 1) / (LANES * PART_BYTES), BATCH = 4;
   u8 *early = memory + own.chunk<Layout>(pass), *late = memory + (own.chunk<Layout>(pass) ^ 16);
   const auto exists = [&](int panel) {

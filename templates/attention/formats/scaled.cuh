@@ -1,4 +1,4 @@
-{# real = stored × a scale for each KV head. Needs WIDENING_LOSS. #}
+{# A real value is the stored one times its KV head's scale. Needs WIDENING_LOSS. #}
 {% from "common/scale.cuh" import scale %}
 {% for name, side in [("key", "k"), ("value", "v")] %}
 

@@ -1,4 +1,4 @@
-{# How a new token's pair of elements is stored, in a format that encodes each element by itself. #}
+{# Encodes and stores a pair of a new token's elements, in a format that encodes each element by itself. #}
 struct NewPair {
   int2 columns;
   Stored stored[2];
@@ -23,7 +23,7 @@ INLINE void put_{{ name }}(const NewPair& pair, int row, u8* tile) {
 }
 
 INLINE void store_{{ name }}(const Params& p, const Item& item, const NewPair& pair, int page, int token) {
-  // Volatile, since sequences that share a prompt may each bring its tokens.
+  // The store is volatile, since sequences that share a prompt may each store its tokens.
   volatile Stored* to = reinterpret_cast<Stored*>(p.{{ side }} + cache_offset(item, p.{{ side }}_strides, page, token));
   to[pair.columns.x].bits = pair.stored[0].bits;
   to[pair.columns.y].bits = pair.stored[1].bits;

@@ -1,4 +1,5 @@
-{# Accumulators in registers: which thread holds which. Other files speak of a thread's own rows, tokens and columns. #}
+{# Says which thread holds which accumulator in registers. Other files speak only of a thread's own rows, tokens and
+   columns. #}
 // The tensor cores lay 16 rows by 8 columns out in four registers a thread. Four lanes share a row.
 constexpr int ROW_LANES = 4, OWN_ROWS = ROWS / (8 * ROW_WARPS);
 constexpr int OWN_TOKENS = WARP_TOKENS / ROW_LANES, OWN_COLUMNS = WARP_COLUMNS / ROW_LANES;
@@ -15,10 +16,10 @@ INLINE u32 column_warp() { return warp() / (ROW_WARPS * TOKEN_WARPS) % COLUMN_WA
 INLINE u32 first_warp_row() { return row_warp() * 16 * ROW_BLOCKS; }
 INLINE u32 lane_in_row() { return lane() % ROW_LANES; }
 INLINE bool leads_row_in_warp() { return lane_in_row() == 0; }
-INLINE bool leads_row() { return column_warp() == 0 && leads_row_in_warp(); }  // one thread of each token warp
+INLINE bool leads_row() { return column_warp() == 0 && leads_row_in_warp(); }  // Each token warp has one such thread for a row.
 
 INLINE int own_row(int row) { return first_warp_row() + row * 8 + lane() / ROW_LANES; }
-INLINE int token_step(int i) { return i / 2 * 8 + i % 2; }  // from a thread's first token
+INLINE int token_step(int i) { return i / 2 * 8 + i % 2; }  // This counts from a thread's first token.
 INLINE int own_token(int i) { return token_warp() * WARP_TOKENS + lane_in_row() * 2 + token_step(i); }
 
 template <class Visit> INLINE void for_own_rows(Visit visit) {
@@ -27,7 +28,7 @@ template <class Visit> INLINE void for_own_rows(Visit visit) {
 }
 
 {% if shape.mask_dtype %}
-// Visits this thread's entries of a row of the mask. The row has `left` from its first on.
+// Visits this thread's entries of a row of the mask. The row has `left` entries from `first` on.
 template <class Visit> INLINE void for_own_entries(const MaskEntry* first, int left, MaskEntry beyond, Visit visit) {
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i) visit(i, token_step(i) < left ? first[token_step(i)] : beyond);
@@ -41,11 +42,11 @@ INLINE float lane_max(Scores& scores, int row) {
   return largest;
 }
 
-// Replaces each score x by 2^(x scale − peak), and adds those to `sum`.
-INLINE void lane_exponentials(Scores& scores, int row, float scale, float peak, float& sum) {
-  float tile_sum = -0.f;  // small weights that joined a large sum one by one would each be rounded away
+// Replaces each score x by 2^(x scale − running_max), and adds those to `sum`.
+INLINE void lane_exponentials(Scores& scores, int row, float scale, float running_max, float& sum) {
+  float tile_sum = -0.f;  // Small weights that joined a large sum one by one would each be rounded away.
 #pragma unroll
-  for (int i = 0; i < OWN_TOKENS; ++i) tile_sum += scores.at(row, i) = exp2_fast(fmaf(scores.at(row, i), scale, -peak));
+  for (int i = 0; i < OWN_TOKENS; ++i) tile_sum += scores.at(row, i) = exp2_fast(fmaf(scores.at(row, i), scale, -running_max));
   sum += tile_sum;
 }
 
@@ -54,7 +55,7 @@ INLINE void rescale(Output& output, int row, float factor) {
   for (int i = 0; i < OWN_COLUMNS; ++i) output.at(row, i) *= factor;
 }
 
-// Over the lanes of a row.
+// These two reduce over the lanes that share a row.
 INLINE float row_max(float x) {
   x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 1));
   return fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 2));
@@ -64,13 +65,13 @@ INLINE float row_sum(float x) {
   return x + __shfl_xor_sync(ALL_LANES, x, 2);
 }
 
-// The weights of a tile, as the first operand of the product with the values.
+// A tile's softmax weights are the left operand of the product with the values.
 using Weights = LeftOperand<Operand, ROW_BLOCKS, WARP_TOKENS>;
 INLINE Weights pack_weights(Scores& scores) { return to_left<Operand, OWN_ROWS>(scores); }
 
 // A thread's output is pairs of neighbouring columns. Pair n starts at first_column() + pair_column(n).
 constexpr int OWN_PAIRS = OWN_COLUMNS / 2;
-// Widening a word in registers deals its columns out to SPREAD products, so that a thread has more neighbouring ones.
+// Widening a word in registers spreads its columns over SPREAD products, so that a thread has more neighbouring ones.
 constexpr int SPREAD = 16 / HELD_BITS, OWN_RUN = 2 * SPREAD;
 INLINE int pair_column(int n) { return n / SPREAD * 8 * SPREAD + n % SPREAD * 2; }
 INLINE float2 pair_at(Output& output, int row, int n) {
@@ -80,7 +81,7 @@ INLINE float2 pair_at(Output& output, int row, int n) {
 INLINE u32 first_column() { return column_warp() * WARP_COLUMNS + lane_in_row() * OWN_RUN; }
 {% if tiling.stores_vectors %}
 
-// The lanes of a row trade their packed pairs n to n + 3, so that each has 8 neighbouring columns.
+// The lanes of a row transpose their packed pairs n to n + 3, so that each has 8 neighbouring columns.
 static_assert(OWN_RUN == 2 && OWN_PAIRS % ROW_LANES == 0, "each lane gives one pair to each other");
 INLINE u32 gathered_column(int n) { return column_warp() * WARP_COLUMNS + lane_in_row() * 8 + n * 8; }
 {% endif %}

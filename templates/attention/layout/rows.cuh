@@ -1,16 +1,18 @@
-{# Accumulators in tensor memory, where a lane is a row. It defines what fragments.cuh does, but for the output's pairs. #}
+{# Says which thread holds which accumulator in tensor memory, where a lane is a row. It defines the same names as
+   fragments.cuh, except the output's pairs. #}
 {% from "ptx/tcgen05_moves.cuh" import load, store %}
-// A team is a warpgroup of workers, with the rows of one product. With 64 rows, each half of a warp has the same 16.
-constexpr int TEAMS = WORKERS / WARPGROUP, TEAM_ROWS = ROWS / TEAMS, WARP_ROWS = TEAM_ROWS / 4;
+// A softmax group is a warpgroup of workers, with the rows of one product. With 64 rows, both halves of a warp have the same
+// 16.
+constexpr int SOFTMAX_GROUPS = WORKERS / WARPGROUP, SOFTMAX_GROUP_ROWS = ROWS / SOFTMAX_GROUPS, WARP_ROWS = SOFTMAX_GROUP_ROWS / 4;
 constexpr int ROW_LANES = 32 / WARP_ROWS, OWN_ROWS = 1;
 constexpr int OWN_TOKENS = TILE / ROW_LANES, OWN_COLUMNS = WARP_COLUMNS / ROW_LANES;
-static_assert(TOKEN_WARPS == 1 && COLUMN_WARPS == 1 && (TEAM_ROWS == 64 || TEAM_ROWS == 128), "a warp has whole rows");
+static_assert(TOKEN_WARPS == 1 && COLUMN_WARPS == 1 && (SOFTMAX_GROUP_ROWS == 64 || SOFTMAX_GROUP_ROWS == 128), "a warp has whole rows");
 
 INLINE u32 token_warp() { return 0; }
 INLINE u32 lane_in_row() { return lane() / WARP_ROWS; }
 INLINE bool leads_row() { return lane_in_row() == 0; }
 INLINE int own_row(int) { return warp() * WARP_ROWS + lane() % WARP_ROWS; }
-INLINE int token_step(int i) { return i; }  // from a thread's first token
+INLINE int token_step(int i) { return i; }  // This counts from a thread's first token.
 INLINE int own_token(int i) { return lane_in_row() * OWN_TOKENS + i; }
 INLINE u32 first_column() { return lane_in_row() * OWN_COLUMNS; }
 
@@ -37,7 +39,7 @@ template <class Visit> INLINE void for_own_entries(const MaskEntry* first, int l
 }
 
 {% endif %}
-// Over the lanes of a row.
+// These two reduce over the lanes that share a row.
 INLINE float row_max(float x) { return ROW_LANES == 1 ? x : fmaxf(x, __shfl_xor_sync(ALL_LANES, x, WARP_ROWS)); }
 INLINE float row_sum(float x) { return ROW_LANES == 1 ? x : x + __shfl_xor_sync(ALL_LANES, x, WARP_ROWS); }
 
@@ -46,7 +48,7 @@ struct Scores {
   INLINE float& at(int, int i) { return x[i]; }
 };
 {{ load("load_scores", tiling.own_tokens, tiling.row_lanes > 1) }}
-constexpr int CHAINS = 4;  // of a row's maximum and sum, so that an instruction does not wait for the one before
+constexpr int CHAINS = 4;  // A row's maximum and sum run in this many chains, so that an instruction does not wait for the one before.
 
 INLINE float lane_max(Scores& scores, int) {
   float largest[CHAINS];
@@ -60,12 +62,12 @@ INLINE float lane_max(Scores& scores, int) {
 {% include "common/exp2_pairs.cuh" %}
 
 {% endif %}
-// Replaces each score x by 2^(x scale − peak), and adds those to `sum`.
-INLINE void lane_exponentials(Scores& scores, int, float scale, float peak, float& sum) {
+// Replaces each score x by 2^(x scale − running_max), and adds those to `sum`.
+INLINE void lane_exponentials(Scores& scores, int, float scale, float running_max, float& sum) {
   float2 sums[CHAINS / 2];
 #pragma unroll
   for (int n = 0; n < OWN_TOKENS / 2; ++n) {
-    float2 x = multiply_add_pairs({scores.x[2 * n], scores.x[2 * n + 1]}, both(scale), both(-peak));
+    float2 x = multiply_add_pairs({scores.x[2 * n], scores.x[2 * n + 1]}, both(scale), both(-running_max));
 {% if spares_exponentials %}
     x = n % 4 == 3 ? exp2_by_polynomial(x) : float2{exp2_fast(x.x), exp2_fast(x.y)};
 {% else %}
@@ -78,7 +80,7 @@ INLINE void lane_exponentials(Scores& scores, int, float scale, float peak, floa
   sum += all.x + all.y;
 }
 
-// The weights of a tile, as the first operand of the product with the values.
+// A tile's softmax weights are the left operand of the product with the values.
 struct Weights {
   u32 x[OWN_TOKENS / 2];
 };
@@ -88,7 +90,7 @@ INLINE Weights pack_weights(Scores& scores) {
 #pragma unroll
   for (int n = 0; n < OWN_TOKENS / 2; ++n) {
     weights.x[n] = pack2<Operand>(scores.x[2 * n], scores.x[2 * n + 1]);
-    asm volatile("" : "+r"(weights.x[n]));  // or the compiler puts the exponentials off until after the next wait
+    asm volatile("" : "+r"(weights.x[n]));  // Without this, the compiler delays the exponentials until after the next wait.
   }
   return weights;
 }
@@ -99,8 +101,8 @@ constexpr int STRIP = 32;
 {{ store("store_strip", "float", 32) }}
 struct Output {
   u32 address;
-  Mbarrier& added;  // a phase for each tile's values
-  u32 parity;       // of the latest tile's
+  Mbarrier& added;  // It completes a phase when a tile's values have been added.
+  u32 parity;       // This is the parity of the latest tile's phase.
 
   INLINE void await() const {
     added.wait(parity);
@@ -109,7 +111,7 @@ struct Output {
 };
 
 {% if shape.tokens.scattered %}
-// After a wait for the latest product.
+// Call this after waiting for the latest product.
 INLINE void clear(Output& output) {
   fence_after_sync();
 #pragma unroll 1
@@ -118,7 +120,7 @@ INLINE void clear(Output& output) {
 }
 
 {% endif %}
-// After `await`, and before await_tensor_stores.
+// Call this after `await`, and before await_tensor_stores.
 INLINE void rescale(Output& output, int, float factor) {
 #pragma unroll 1
   for (int column = 0; column < OWN_COLUMNS; column += STRIP) {

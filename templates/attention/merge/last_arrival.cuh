@@ -1,5 +1,5 @@
-{# The last block to finish a piece merges the item, so no block waits for another. #}
-// Not a generic lambda, which NVRTC 13.0 and older take for host code.
+{# The last block to finish a split merges the item, so no block waits for another. #}
+// This is no generic lambda, since NVRTC 13.0 and older take those for host code.
 template <int VECTORS, int LANES, class Visit> INLINE void each_vector(int column, Visit visit) {
   constexpr int ALL = VALUE_SIZE / 4;
 #pragma unroll
@@ -7,7 +7,7 @@ template <int VECTORS, int LANES, class Visit> INLINE void each_vector(int colum
     if (ALL % VECTORS == 0 || column + v * LANES < ALL) visit(v, column + v * LANES);
 }
 
-// Merges `count` pieces, `step` apart, in their order. The result goes to the caller, or in place of the first.
+// Merges `count` splits, `step` apart, in their order. The result goes to the caller, or in place of the first.
 INLINE void merge_group(const Params& p, const Segment& s, int first, int count, int step, bool is_final) {
   constexpr int FEW = {{ [4, tiling.merged_at_once] | min }};
   constexpr int VECTORS = {{ tiling.merge_vectors }}, ALL = VALUE_SIZE / 4, LANES = (ALL + VECTORS - 1) / VECTORS;
@@ -36,20 +36,20 @@ INLINE void merge_group(const Params& p, const Segment& s, int first, int count,
   }
 }
 
-// One block merging hundreds of pieces would take as long as reading them, so beyond two round trips there are two levels.
-INLINE void hand_in_piece(const Params& p, const Segment& s, int piece) {
-  constexpr int TRIP = 17;  // pieces. Two trips hold the 33 shares that 8 KV heads have on an H100.
-  const int group = s.pieces <= 2 * TRIP || s.pieces > TRIP * TRIP ? 2 * TRIP : TRIP;
+// One block merging hundreds of splits would take as long as reading them, so beyond two round trips there are two levels.
+INLINE void publish_split(const Params& p, const Segment& s, int split) {
+  constexpr int TRIP = 17;  // One round trip loads this many splits. Two hold the 33 shares that 8 KV heads have on an H100.
+  const int group = s.splits <= 2 * TRIP || s.splits > TRIP * TRIP ? 2 * TRIP : TRIP;
   const auto group_of = [&](u32 number) { return number / TRIP >> (group == 2 * TRIP); };
-  int first = group_of(piece) * group, count = min(group, s.pieces - first), step = 1;
+  int first = group_of(split) * group, count = min(group, s.splits - first), step = 1;
 #pragma unroll 1
   while (true) {
-    u32* counter = p.counters + 2 * place_of(s, first) + (step > 1);
+    u32* counter = p.counters + 2 * partial_index_of(s, first) + (step > 1);
     sync_workers();
     if (!sync_workers_any(thread() == 0 && count_arrival(counter, count - 1) == count - 1)) return;
-    const bool is_final = step > 1 || s.pieces <= group;
+    const bool is_final = step > 1 || s.splits <= group;
     merge_group(p, s, first, count, step, is_final);
     if (is_final) return;
-    first = 0, count = group_of(s.pieces - 1) + 1, step = group;
+    first = 0, count = group_of(s.splits - 1) + 1, step = group;
   }
 }

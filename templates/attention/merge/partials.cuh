@@ -1,21 +1,21 @@
-{# The pieces of a split item meet in scratch memory. #}
+{# An item with several splits leaves a partial result for each in scratch memory, and these are then merged. #}
 struct Partial {
-  float4 output[{{ tiling.partial_rows }}][VALUE_SIZE / 4];  // not yet divided by the sum
-  Stats stats[2][{{ tiling.partial_rows }}];                 // of a piece, and of the group that it leads
-{% if tiling.merges_apart %}
-  Segment note;  // not of this place's piece: see note_of
+  float4 output[{{ tiling.partial_rows }}][VALUE_SIZE / 4];  // It is not yet divided by the sum.
+  Stats stats[2][{{ tiling.partial_rows }}];                 // A split has its own, and those of the group that it leads.
+{% if tiling.separate_merge_launch %}
+  Segment saved_segment;  // This belongs to the block, and not to the split that is stored here: see saved_segment().
 {% endif %}
 };
 static_assert(sizeof(Partial) <= {{ tiling.partial_bytes }}, "the launch allocates less");
 
 {% if shape.batch_invariant %}
-INLINE u32 place_of(const Segment& s, int) { return s.place; }
+INLINE u32 partial_index_of(const Segment& s, int) { return s.partial_index; }
 {% else %}
-// A share holds at most two pieces of split items: one that it continues and one that it starts.
-INLINE u32 place_of(const Segment& s, int piece) { return s.place + max(2 * piece, 1); }
+// A share leaves at most two partial results: of an item that it continues, and of one that it starts.
+INLINE u32 partial_index_of(const Segment& s, int split) { return s.partial_index + max(2 * split, 1); }
 {% endif %}
-INLINE Partial& partial_of(const Params& p, const Segment& s, int piece) {
-  return static_cast<Partial*>(p.partials)[place_of(s, piece){{ " * MOST_PIECES + piece" if shape.batch_invariant }}];
+INLINE Partial& partial_of(const Params& p, const Segment& s, int split) {
+  return static_cast<Partial*>(p.partials)[partial_index_of(s, split){{ " * MOST_SPLITS + split" if shape.batch_invariant }}];
 }
 
 INLINE float4 scaled(float4 x, float by) { return {x.x * by, x.y * by, x.z * by, x.w * by}; }
@@ -23,34 +23,34 @@ INLINE float4 plus_scaled(float4 sum, float4 x, float by) {
   return {fmaf(x.x, by, sum.x), fmaf(x.y, by, sum.y), fmaf(x.z, by, sum.z), fmaf(x.w, by, sum.w)};
 }
 
-// VECTORS times four columns of one row, summed over pieces.
+// This sums VECTORS times four columns of one row over an item's splits.
 template <int VECTORS> struct Merged {
   Stats total = {LOWEST, 0};
   float4 sum[VECTORS] = {};
 
-  INLINE void raise_peak(float peak) {
-    const float correction = exp2_fast(total.x - peak);
-    total = {peak, total.y * correction};
+  INLINE void raise_max(float running_max) {
+    const float correction = exp2_fast(total.x - running_max);
+    total = {running_max, total.y * correction};
 #pragma unroll
     for (int v = 0; v < VECTORS; ++v) sum[v] = scaled(sum[v], correction);
   }
 
-  // Adds `count` pieces in their order. The time goes in round trips to L2, so it asks for AT_ONCE of them at once.
+  // Adds `count` splits in their order. The time goes in round trips to L2, so it asks for AT_ONCE of them at once.
   template <int AT_ONCE, class Load> INLINE void add(int count, Load load) {
 #pragma unroll 1
     for (int next = 0; next < count; next += AT_ONCE) {
       Stats stats[AT_ONCE];
       float4 output[AT_ONCE][VECTORS] = {};
-      float peak = total.x;
+      float running_max = total.x;
 #pragma unroll
       for (int n = 0; n < AT_ONCE; ++n) {
         stats[n] = load(min(next + n, count - 1), output[n]);
-        peak = fmaxf(peak, stats[n].x);
+        running_max = fmaxf(running_max, stats[n].x);
       }
-      raise_peak(peak);
+      raise_max(running_max);
 #pragma unroll
       for (int n = 0; n < AT_ONCE; ++n) {
-        const float weight = next + n < count ? exp2_fast(stats[n].x - peak) : 0;
+        const float weight = next + n < count ? exp2_fast(stats[n].x - running_max) : 0;
         total.y = fmaf(stats[n].y, weight, total.y);
 #pragma unroll
         for (int v = 0; v < VECTORS; ++v) sum[v] = plus_scaled(sum[v], output[n][v], weight);

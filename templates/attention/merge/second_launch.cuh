@@ -1,28 +1,29 @@
-{# Wide pieces are merged by a second launch on the same grid: each block takes a part of the items that it shared in. #}
-// A block notes the piece that it continued, and the one that it started.
-INLINE Segment& note_of(const Params& p, bool started) {
-  return static_cast<Partial*>(p.partials)[2 * (blockIdx.y * gridDim.x + blockIdx.x) + started].note;
+{# Wide partial results are merged by a second launch on the same grid. Each block takes a part of the items that it worked
+   on. #}
+// For the second launch, a block saves the segment that it continued and the one that it started.
+INLINE Segment& saved_segment(const Params& p, bool started) {
+  return static_cast<Partial*>(p.partials)[2 * (blockIdx.y * gridDim.x + blockIdx.x) + started].saved_segment;
 }
 
-INLINE void clear_notes(const Params& p) {
-  if (p.partials && thread() == 0) note_of(p, false).pieces = note_of(p, true).pieces = 0;
+INLINE void clear_saved_segments(const Params& p) {
+  if (p.partials && thread() == 0) saved_segment(p, false).splits = saved_segment(p, true).splits = 0;
 }
 
-INLINE void hand_in_piece(const Params& p, const Segment& s, int piece) {
-  if (thread() == 0) note_of(p, piece == 0) = s;
+INLINE void publish_split(const Params& p, const Segment& s, int split) {
+  if (thread() == 0) saved_segment(p, split == 0) = s;
 }
 
-// An item's vectors are divided among the blocks of its pieces. With many pieces, up to 8 lanes share a vector.
+// An item's vectors are divided among the blocks of its splits. With many splits, up to 8 lanes share a vector.
 INLINE void merge_part(const Params& p, const Segment& s) {
   constexpr int AT_ONCE = 12;
   constexpr u32 ALL = VALUE_SIZE / 4;
-  const u32 vectors = rows_of(s) * ALL, each = (vectors + s.pieces - 1) / s.pieces, end = min(vectors, (s.piece + 1) * each);
-  const u32 bits = 32 - __clz(min((s.pieces - 1) / AT_ONCE, 7)), way = lane() >> 5 - bits;
+  const u32 vectors = rows_of(s) * ALL, each = (vectors + s.splits - 1) / s.splits, end = min(vectors, (s.split + 1) * each);
+  const u32 bits = 32 - __clz(min((s.splits - 1) / AT_ONCE, 7)), way = lane() >> 5 - bits;
 #pragma unroll 1
-  for (u32 first = s.piece * each + (warp() * 32 >> bits); first < end; first += THREADS >> bits) {
+  for (u32 first = s.split * each + (warp() * 32 >> bits); first < end; first += THREADS >> bits) {
     const u32 own = first + lane() % (32 >> bits), row = min(own, end - 1) / ALL, column = min(own, end - 1) % ALL;
     Merged<1> merged;
-    merged.add<AT_ONCE>((s.pieces - 1 - way >> bits) + 1, [&](int n, float4 (&output)[1]) {
+    merged.add<AT_ONCE>((s.splits - 1 - way >> bits) + 1, [&](int n, float4 (&output)[1]) {
       const Partial& partial = partial_of(p, s, way + (n << bits));
       output[0] = partial.output[row][column];
       return partial.stats[0][row];
@@ -31,7 +32,7 @@ INLINE void merge_part(const Params& p, const Segment& s) {
 #pragma unroll 1
     for (u32 step = 32 >> bits; step < 32; step *= 2) {
       const auto other = [&](float x) { return __shfl_xor_sync(ALL_LANES, x, step); };
-      merged.raise_peak(fmaxf(merged.total.x, other(merged.total.x)));
+      merged.raise_max(fmaxf(merged.total.x, other(merged.total.x)));
       merged.total.y += other(merged.total.y);
       sum = plus_scaled(sum, {other(sum.x), other(sum.y), other(sum.z), other(sum.w)}, 1.f);
     }
@@ -41,15 +42,15 @@ INLINE void merge_part(const Params& p, const Segment& s) {
   }
 }
 
-// The usual case of a large batch: with few pieces, a thread takes many vectors at once instead.
+// A large batch usually has few splits for an item. A thread then takes many vectors at once.
 INLINE void merge_part_of_few(const Params& p, const Segment& s) {
   constexpr u32 VECTORS = {{ 8 if shape.value_size % 32 == 0 else 2 }}, LANES = VALUE_SIZE / 4 / VECTORS;
-  const u32 all = rows_of(s) * LANES, each = (all + s.pieces - 1) / s.pieces;
+  const u32 all = rows_of(s) * LANES, each = (all + s.splits - 1) / s.splits;
 #pragma unroll 1
-  for (u32 i = s.piece * each + thread(); i < min(all, (s.piece + 1) * each); i += THREADS) {
+  for (u32 i = s.split * each + thread(); i < min(all, (s.split + 1) * each); i += THREADS) {
     const u32 row = i / LANES, column = i % LANES;
     Merged<VECTORS> merged;
-    merged.add<2>(s.pieces, [&](int n, float4 (&output)[VECTORS]) {
+    merged.add<2>(s.splits, [&](int n, float4 (&output)[VECTORS]) {
 #pragma unroll
       for (int v = 0; v < VECTORS; ++v) output[v] = partial_of(p, s, n).output[row][column + v * LANES];
       return partial_of(p, s, n).stats[0][row];
@@ -62,13 +63,13 @@ INLINE void merge_part_of_few(const Params& p, const Segment& s) {
   }
 }
 
-INLINE void merge_noted(const Params& p) {
+INLINE void merge_saved_segments(const Params& p) {
   constexpr int FEW = 4;
   admit_next_kernel();
 #pragma unroll 1
   for (int started = 0; started < 2; ++started) {
-    const Segment s = note_of(p, started);
-    if (s.pieces > FEW) merge_part(p, s);
-    else if (s.pieces) merge_part_of_few(p, s);
+    const Segment s = saved_segment(p, started);
+    if (s.splits > FEW) merge_part(p, s);
+    else if (s.splits) merge_part_of_few(p, s);
   }
 }

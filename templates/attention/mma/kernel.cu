@@ -1,15 +1,15 @@
-// {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
+// This is {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}. It is persistent, and every warp both loads and multiplies.
 {% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async"] %}
 {% include part ~ ".cuh" %}
 
 {% endfor %}
 constexpr int SHARED_ALIGNMENT = 128;
-INLINE void publish_operands() {}  // ldmatrix needs no more than the barrier that follows
+INLINE void publish_operands() {}  // ldmatrix needs only the barrier that follows.
 
 {% include "attention/common.cuh" %}
 {% include "attention/loader.cuh" %}
 
-{% include "attention/mma/head_start.cuh" %}
+{% include "attention/mma/speculative_load.cuh" %}
 
 {% include "attention/mma/products.cuh" %}
 
@@ -17,7 +17,7 @@ INLINE void publish_operands() {}  // ldmatrix needs no more than the barrier th
 {% include "attention/mma/skip.cuh" %}
 
 {% endif %}
-INLINE void attend_listed(const Params& p, HeadStart& head_start) {
+INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   Loader loader(p);
 {% if shape.has_table_rows %}
   prefetch_pages(p, shared().segments[0]);
@@ -25,13 +25,13 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
   EarlyQueries early;
   early.load(p, shared().segments[0]);
   // The first tile travels while q is prepared. The others come after, since an SM's loads stall once it has many.
-  head_start.fill_first_stage(p, loader);
-  int primed = 1;          // stages
-  int stage = STAGES - 1;  // the one that was read last
+  speculative_load.fill_first_stage(p, loader);
+  int primed = 1;          // This many stages have had their first load.
+  int stage = STAGES - 1;  // This stage was read last.
 
-  for_each_piece([&](const Segment& s, Piece piece) {
-    const Rows rows = prepare_rows(p, s, piece, early);
-    if (const Segment* next = segment_after(s, piece)) early.load(p, *next);
+  for_each_split([&](const Segment& s, Split split) {
+    const Rows rows = prepare_rows(p, s, split, early);
+    if (const Segment* next = segment_after(s, split)) early.load(p, *next);
     const Queries queries;
 #pragma unroll 1
     while (primed < STAGES - 1) loader.fill(p, primed++);
@@ -39,11 +39,11 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
     Output output = {};
 {% if shape.skip_softmax %}
     Skipper skipper(p, s);
-{% elif tiling.row_warps > 1 and not tiling.splits_keys %}
+{% elif tiling.row_warps > 1 and not tiling.divides_head_dim %}
     const bool has_rows = first_warp_row() < rows_of(s);
 {% endif %}
 #pragma unroll 1
-    for (int index = piece.begin; index < piece.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refills_late }}) {
+    for (int index = split.begin; index < split.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refills_late }}) {
       const int next = stage == STAGES - 1 ? 0 : stage + 1;
       await_copies<STAGES - 2>();
       loader.widen(next);
@@ -52,7 +52,7 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
       loader.fill(p, stage);
 {% endif %}
       stage = next;
-      const Tile tile = landed(tile_of(s, index), stage);
+      const Tile tile = with_presence(tile_of(s, index), stage);
       if (is_empty(tile)) continue;
 {% if shape.skip_softmax %}
       Fetch values;
@@ -66,7 +66,7 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
 {% endif %}
         sync_workers();
       }
-{% if tiling.row_warps > 1 and not tiling.splits_keys and not shape.skip_softmax %}
+{% if tiling.row_warps > 1 and not tiling.divides_head_dim and not shape.skip_softmax %}
       if (!has_rows) continue;
 {% endif %}
       Scores scores = multiply_keys(queries, keys_in(stage));
@@ -87,7 +87,7 @@ INLINE void attend_listed(const Params& p, HeadStart& head_start) {
 {% endif %}
       add_values(output, pack_weights(scores), values_in(stage));
     }
-    finish_piece(p, s, piece, rows, softmax, output{{ ", keys_in(stage)" if tiling.token_warps > 1 }});
+    finish_split(p, s, split, rows, softmax, output{{ ", keys_in(stage)" if tiling.token_warps > 1 }});
   });
 }
 
@@ -95,23 +95,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }}
 {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
   if (is_storing_launch(p)) return store_new_tokens(p);
-{% if tiling.merges_apart %}
-  if (p.merging) return merge_noted(p);
-  clear_notes(p);
+{% if tiling.separate_merge_launch %}
+  if (p.merging) return merge_saved_segments(p);
+  clear_saved_segments(p);
 {% endif %}
-  HeadStart head_start;
-  const Survey survey = survey_requests(p{{ ", [&] { head_start.start(p); }" if tiling.starts_ahead }});
+  SpeculativeLoad speculative_load;
+  const Survey survey = survey_requests(p{{ ", [&] { speculative_load.start(p); }" if tiling.loads_speculatively }});
   Cursor cursor = find_share(p, survey);
   if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);
   while (true) {
     if (warp() == 0) list_segments(p, cursor);
     sync_workers();
-    if (shared().listed) attend_listed(p, head_start);
+    if (shared().listed) attend_listed(p, speculative_load);
     cursor = shared().cursor;
     if (is_done(cursor)) break;
     sync_workers();
   }
 {% if shape.has_table_rows %}
-  commit_copies(), await_copies<0>();  // an idle block's guesses may be on their way, which the emulator cannot see
+  commit_copies(), await_copies<0>();  // An idle block's prefetches may be on their way, which the emulator cannot see.
 {% endif %}
 }

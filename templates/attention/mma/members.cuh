@@ -1,11 +1,11 @@
-{# The mma family's part of the struct Shared. #}
+{# Gives the mma family's members of the struct Shared. #}
 {% macro buffers() %}
-  {% if tiling.splits_keys and not tiling.holds_queries %}
+  {% if tiling.divides_head_dim and not tiling.holds_queries %}
   u8 partial_scores[{{ tiling.partial_score_bytes }}];
   {% endif %}
 {% endmacro %}
 {% macro barriers() %}
   {% if shape.has_table_rows %}
-  int prefetched_entries[3][32];  // never read
+  int prefetched_entries[3][32];  // Nothing reads these.
   {% endif %}
 {% endmacro %}

@@ -1,15 +1,15 @@
-{# The two products of a tile. Each ldmatrix brings 16 tokens by 32 bytes. A cache that is widened in registers has
-   loops of its own here, since its fragments change between the load and the product. #}
+{# Computes the two products of a tile. Each ldmatrix brings 16 tokens by 32 bytes. A cache that is widened in registers
+   has loops of its own here, since its fragments change between the load and the product. #}
 {% include "tile/moves.cuh" %}
 
 {% include "tile/mma.cuh" %}
 
-constexpr int STEPS = 16 / HELD_BITS;  // of 16 elements, in one load
+constexpr int STEPS = 16 / HELD_BITS;  // One load brings this many steps of 16 elements.
 constexpr int KEY_LOADS = KEY_PADDED / 16 / STEPS, OWN_LOADS = (KEY_LOADS + COLUMN_WARPS - 1) / COLUMN_WARPS;
 {% if tiling.widens_fragments %}
 
 struct Wide {
-  u32 pairs[STEPS];  // from one word
+  u32 pairs[STEPS];  // One word widens to these.
 };
 {% include "attention/formats/%s/fragments.cuh" % shape.cache.template %}
 {% endif %}
@@ -36,10 +36,10 @@ struct Queries {
     for (int i = 0; i < 4; ++i) x[i] = held[load][step][i];
   }
 {% else %}
-  INLINE void get(u32 (&x)[4], int block, int load, int step) const { read(x, block, load, step); }  // too many to hold
+  INLINE void get(u32 (&x)[4], int block, int load, int step) const { read(x, block, load, step); }  // Registers cannot hold them all.
 {% endif %}
 };
-{% if tiling.splits_keys %}
+{% if tiling.divides_head_dim %}
 
 // Every column warp adds the same parts in the same order, and so goes on with the same weights.
 INLINE void add_partial_scores(Scores& scores) {
@@ -88,7 +88,7 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
     add_abt(scores, q, patches, load * COLUMN_WARPS * 2);
 {% endif %}
   }
-{% if tiling.splits_keys %}
+{% if tiling.divides_head_dim %}
   add_partial_scores(scores);
 {% endif %}
   return scores;

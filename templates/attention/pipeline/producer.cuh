@@ -1,11 +1,11 @@
-{# The warpgroup after the workers fills the ring of stages. The family says who mends a tile: MENDERS, mender() and
-   sync_menders(). #}
+{# In a warp-specialised kernel, the warpgroup after the workers is the producer, which fills the ring of stages. The
+   family says who patches a tile, by defining PATCHING_THREADS, patching_thread() and sync_patching_threads(). #}
 INLINE u32 warpgroup() { return uniform(thread() / WARPGROUP); }
 
 // All warps meet when a list of segments is ready, and again when it is spent.
 INLINE void sync_list() { barrier<LIST_BARRIER, THREADS>(); }
 
-// For the warps that follow the workers' lists.
+// The warps that are no workers follow the workers' lists of segments with this loop.
 template <class Serve> INLINE void for_each_list(Serve serve) {
   while (true) {
     sync_list();
@@ -22,5 +22,5 @@ template <class Serve> INLINE void for_each_list(Serve serve) {
 {% else %}
 {% include "attention/pipeline/tma_producer.cuh" %}
 
-{% include "attention/pipeline/mend.cuh" %}
+{% include "attention/pipeline/patch.cuh" %}
 {% endif %}

@@ -1,12 +1,12 @@
 {# One warp feeds the ring with TMA. Each lane takes one box of tokens, which never crosses a page. #}
 constexpr int BOX = {{ tiling.box_tokens }};
 static_assert(BOX >= 8 && TILE / BOX <= 32, "a box is whole periods of the swizzle, and has a lane");
-constexpr int FILLERS = 1;  // the threads that arrive at a filled stage
+constexpr int PRODUCER_ARRIVALS = 1;  // This many threads arrive at a stage's full barrier.
 
 // Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has one entry in the map.
 template <class Layout>
 INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, const i64 (&strides)[3], int page,
-    int token, u8* memory, Mbarrier& filled) {
+    int token, u8* memory, Mbarrier& full) {
   const int mapped_head = strides[2] ? kv_head(item) : 0;
 {% if shape.packed_keys %}
   const int mapped_page = is_page(p, page) ? 0 : -1, mapped_token = page + token;
@@ -16,7 +16,7 @@ INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, 
 #pragma unroll 1
   for (int panel = 0; panel < Layout::PANELS; ++panel)
     copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + lane() * BOX * PANEL_WIDTH, map, panel * PANEL_ELEMENTS,
-             mapped_token, mapped_head, mapped_page, filled);
+             mapped_token, mapped_head, mapped_page, full);
 }
 
 INLINE void produce_listed(const Params& p, const TensorMap& keys,
@@ -31,15 +31,15 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
       const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < tile.high;
       const int page = live ? page_of(p, s.index, token) : -1;
 {% set keys, values = ("keys", "k", "KeyTile"), ("values", "v", "ValueTile") %}
-{% for sides in ([[keys], [values]] if tiling.parts_values else [[keys] if shape.values_in_keys else [keys, values]]) %}
+{% for sides in ([[keys], [values]] if tiling.separate_v_barriers else [[keys] if shape.values_in_keys else [keys, values]]) %}
   {% set own = "" if loop.first else "values_" %}
-      Mbarrier& {{ own }}filled = shared().{{ own }}filled[ring.stage];
-      shared().{{ own }}emptied[ring.stage].wait(ring.parity ^ 1);
-      if (lane() == 0) {{ own }}filled.arrive_expecting({{ sides | map("last") | join("::BYTES + ") }}::BYTES);
-      sync_warp();  // or a lane could lag a lap and miss its phase; the emulator cannot see that, as its lanes keep step
+      Mbarrier& {{ own }}full = shared().{{ own }}full[ring.stage];
+      shared().{{ own }}empty[ring.stage].wait(ring.parity ^ 1);
+      if (lane() == 0) {{ own }}full.arrive_expecting({{ sides | map("last") | join("::BYTES + ") }}::BYTES);
+      sync_warp();  // Without this, a lane could lag a lap and miss its phase. Lanes keep step in the emulator, so the emulator cannot see that.
       if (lane() < TILE / BOX) {
   {% for name, side, layout in sides %}
-        copy_boxes<{{ layout }}>(p, s, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), {{ own }}filled);
+        copy_boxes<{{ layout }}>(p, s, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), {{ own }}full);
   {% endfor %}
       }
 {% endfor %}

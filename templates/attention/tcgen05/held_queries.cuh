@@ -1,7 +1,7 @@
 {# With small tiles, reading q from shared memory would take longer than multiplying it. It moves to tensor memory. #}
 {% from "ptx/tcgen05_moves.cuh" import store %}
 {{ store("store_query_step", "u32", 8) }}
-// After a barrier behind the staging of the queries.
+// Call this after the barrier that follows the staging of the queries.
 INLINE void hold_queries(u32 lanes) {
 #pragma unroll 2
   for (u32 chunk = 0; chunk < QUERY_CHUNKS; chunk += 2) {

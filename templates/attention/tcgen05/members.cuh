@@ -1,11 +1,11 @@
-{# The tcgen05 family's part of the struct Shared. #}
+{# Gives the tcgen05 family's members of the struct Shared. #}
 {% macro buffers() %}
 {% endmacro %}
 {% macro barriers() %}
-  Mbarrier filled[STAGES], emptied[STAGES];
-  {% if tiling.parts_values %}
-  Mbarrier values_filled[STAGES], values_emptied[STAGES];
+  Mbarrier full[STAGES], empty[STAGES];
+  {% if tiling.separate_v_barriers %}
+  Mbarrier values_full[STAGES], values_empty[STAGES];
   {% endif %}
-  Mbarrier queries_ready, scores_ready[TEAMS], scores_taken[{{ tiling.score_buffers }}], weights_ready[TEAMS], values_added[TEAMS];
+  Mbarrier queries_ready, scores_ready[SOFTMAX_GROUPS], scores_taken[{{ tiling.score_buffers }}], weights_ready[SOFTMAX_GROUPS], values_added[SOFTMAX_GROUPS];
   u32 tensor_memory;
 {% endmacro %}

@@ -1,4 +1,5 @@
-{# Token source: the beams of one prompt, each with one query. docs/kernel.md lists what a source defines. #}
+{# In this token source, a request is the beams of one prompt, each with one query. docs/kernel.md lists what a source
+   defines. #}
 {% include "attention/tokens/lengths.cuh" %}
 
 constexpr int BEAMS = {{ shape.beam_width }};
@@ -6,10 +7,10 @@ static_assert(BEAMS <= 32, "a word has a bit for each");
 
 struct Request {
   int index, first_query, queries, length;
-  int prompt;  // the tokens that all beams share
-  u32 beams;   // a bit for each beam that has the request's length
+  int prompt;  // All beams share this many tokens.
+  u32 beams;   // A beam's bit is set if it has the request's length.
   int prompt_tiles, beam_tiles;
-  int live;    // neither padding nor bad data
+  int live;    // A live request is neither padding nor bad data.
 };
 
 INLINE Request read_request(const Params& p, int index) {
@@ -44,12 +45,12 @@ INLINE void find_tiles(const Params& p, Item& item, int first_beam, int last_bea
 }
 
 struct Tile {
-  int start;      // its first token
-  int low, high;  // tokens outside these are not loaded
-  int beam;       // −1 in the prompt
+  int start;      // This is the tile's first token.
+  int low, high;  // Tokens outside these are not loaded.
+  int beam;       // It is −1 in the prompt.
 };
 
-// First the prompt for all beams at once, then each beam's own tokens in turn.
+// The prompt's tiles come first, for all beams at once. Each beam's own tiles follow in turn.
 INLINE Tile tile_of(const Item& item, int index) {
   if (index < item.prompt_tiles) return {(item.low & -TILE) + index * TILE, item.low, item.prompt, -1};
   const u32 own = index - item.prompt_tiles, turn = own / item.beam_tiles;
@@ -71,14 +72,14 @@ INLINE int2 visible_range(const Params&, const Item&, const Tile& tile, int beam
   return {tile.low, tile.beam < 0 || tile.beam == beam ? tile.high : 0};
 }
 
-// The page of a token after the prompt, or −1 where its beam index is bad.
+// Returns the page of a token after the prompt, or −1 where its beam index is bad.
 INLINE int page_of_beam(const Params& p, const Item& item, int beam, int token) {
   u32 source = p.beam_indices[offset_of(p.beam_strides, item, beam, 0) + token];
   if (has_new_keys(p) && token == item.length - 1) source = beam;
   return source < BEAMS ? page_of(p, item.index * BEAMS + source, token) : -1;
 }
 
-// Of a thread's tokens, STEP apart.
+// These are the pages of a thread's tokens, which lie STEP apart.
 template <int COUNT, int STEP> struct Pages : PageIds<COUNT> {
   using PageIds<COUNT>::id;
 
@@ -93,20 +94,20 @@ template <int COUNT, int STEP> struct Pages : PageIds<COUNT> {
   INLINE void look_up(int, int) {}
 };
 
-// A bit for each beam.
-INLINE u32 find_spoilt(const Params& p, const Item& item, Piece piece) {
+// Returns a bit for each beam that has bad data or is padding.
+INLINE u32 find_invalid(const Params& p, const Item& item, Split split) {
   const int low = item.low, high = item.prompt;
-  const bool bad = high > low && has_bad_page<BEAMS>(p, item, piece, low, high);
-  u32 spoilt = ~item.beams;
+  const bool bad = high > low && has_bad_page<BEAMS>(p, item, split, low, high);
+  u32 invalid = ~item.beams;
 #pragma unroll 1
   for (int beam = query_of(item, 0); beam <= query_of(item, ROWS - 1); ++beam) {
-    const bool lost = has_query(item, beam) && any_in_piece(item, piece, item.prompt, item.length, [&](int token) {
+    const bool lost = has_query(item, beam) && any_in_split(item, split, item.prompt, item.length, [&](int token) {
       return !is_page(p, page_of_beam(p, item, beam, token));
     });
-    spoilt |= sync_workers_any(bad || lost) << beam;
+    invalid |= sync_workers_any(bad || lost) << beam;
   }
-  return spoilt;
+  return invalid;
 }
 
-INLINE bool loses_row(u32 spoilt, const Item& item, int row) { return spoilt >> query_of(item, row) & 1; }
-INLINE bool spoils_item(u32) { return false; }
+INLINE bool is_invalid_row(u32 invalid, const Item& item, int row) { return invalid >> query_of(item, row) & 1; }
+INLINE bool is_invalid_item(u32) { return false; }

@@ -1,7 +1,7 @@
-{# What the sources share whose request is one sequence, with its tokens in order. #}
+{# The token sources whose request is one sequence, with its tokens in order, share this file. #}
 struct Tile {
-  int start;      // its first token
-  int low, high;  // tokens outside these are not loaded
+  int start;      // This is the tile's first token.
+  int low, high;  // Tokens outside these are not loaded.
 };
 
 INLINE Tile tile_of(const Item& item, int index) { return {(item.low & -TILE) + index * TILE, item.low, item.high}; }
@@ -14,9 +14,9 @@ INLINE bool has_query(const Item&, int) { return true; }
 INLINE int sequence_of(const Item& item, int) { return item.index; }
 INLINE int query_of_token(const Tile&, int token, int prefix) { return token - prefix; }
 INLINE int position_in_order(const Params& p, const Item& item, int query) { return prefix_of(p, item) + query; }
-INLINE bool loses_row(u32, const Item&, int) { return false; }
+INLINE bool is_invalid_row(u32, const Item&, int) { return false; }
 
-// One past the last position that causality, the look-ahead and the chunk leave to a query.
+// Returns the end of the positions that causality, the look-ahead and the chunk leave to a query.
 INLINE int visible_end(const Params& p, const Item& item, int position) {
 {% if shape.lookahead %}
   if (p.lookahead) {
@@ -36,14 +36,14 @@ INLINE int2 visible_range(const Params& p, const Item& item, const Tile&, int qu
 INLINE void narrow_to_causal(const Params& p, Item& item, int first_position, int last_position) {
   item.low = first_in_window(p, first_position), item.open_low = first_in_window(p, last_position);
   item.high = min(last_position + 1, item.length), item.open_high = min(first_position + 1, item.length);
-  if (p.chunk{{ " | p.lookahead" if shape.lookahead }}) {  // one branch for the usual call, since every block's start waits for this
+  if (p.chunk{{ " | p.lookahead" if shape.lookahead }}) {  // The usual call takes one branch here, since every block's start waits for this.
     item.low = first_visible(p, first_position), item.open_low = first_visible(p, last_position);
     item.high = visible_end(p, item, last_position), item.open_high = visible_end(p, item, first_position);
   }
   item.low = min(item.low, item.length - 1), item.high = max(item.low + 1, item.high);
 }
 
-// Of a thread's tokens, STEP apart.
+// These are the pages of a thread's tokens, which lie STEP apart.
 template <int COUNT, int STEP> struct Pages : PageIds<COUNT> {
   using PageIds<COUNT>::id;
 {% if shape.page_size %}

@@ -1,4 +1,5 @@
-{# Token source: whole arrays, with one length for all that the host knows. docs/kernel.md lists what a source defines. #}
+{# In this token source, keys are whole arrays, with one length that the host knows. docs/kernel.md lists what a source
+   defines. #}
 struct Request {
   int index, first_query, queries, length;
   int live;
@@ -21,9 +22,9 @@ INLINE void find_tiles(const Params& p, Item& item, int first_query, int last_qu
   item.tiles = tiles_between(item.low, item.high);
 }
 
-INLINE u32 find_spoilt(const Params&, const Item&, Piece) {
+INLINE u32 find_invalid(const Params&, const Item&, Split) {
   sync_workers();
   return 0;
 }
 
-INLINE bool spoils_item(u32) { return false; }
+INLINE bool is_invalid_item(u32) { return false; }

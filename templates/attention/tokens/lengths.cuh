@@ -1,8 +1,8 @@
-{# How many tokens a sequence has, and how many its cache has room for. #}
+{# Says how many tokens a sequence has, and how many its cache has room for. #}
 {% if shape.packed_keys %}
 INLINE bool starts_too_early(const Params& p, int sequence);  // offset_order.cuh defines it.
 
-// −1 for bad offsets.
+// Returns −1 for bad offsets.
 INLINE int packed_tokens(const Params& p, int sequence) {
   const u32 first = p.kv_offsets[sequence], end = p.kv_offsets[sequence + 1];
   if (starts_too_early(p, sequence)) return -1;

@@ -1,11 +1,12 @@
-{# Token source: sequences in a cache, with their lengths and offsets on the device. docs/kernel.md lists what a source defines. #}
+{# In this token source, a request is a sequence in a cache, with its length and offsets on the device. docs/kernel.md
+   lists what a source defines. #}
 {% include "batch/offsets.cuh" %}
 
 {% include "attention/tokens/lengths.cuh" %}
 
 struct Request {
   int index, first_query, queries, length;
-  int live;  // neither padding nor bad data
+  int live;  // A live request is neither padding nor bad data.
 };
 
 INLINE bool has_valid_offsets(const Params& p, const Request& r) {
@@ -41,7 +42,8 @@ INLINE const u32* draft_row(const Params& p, const Request& r, int query) {
   return p.draft_mask + offset_of(p.draft_strides, r, query, 0);
 }
 
-// A draft token's position beyond the prefix: the tokens that it sees, less one, or else its index.
+// Returns a draft token's position beyond the prefix. That is the number of draft tokens that it sees, less one, or else its
+// index.
 INLINE int count_depth(const Params& p, const Request& r, int query) {
   if (p.drafts_by_index) return query;
   int depth = -1;
@@ -70,15 +72,15 @@ INLINE void find_tiles(const Params& p, Item& item, int first_query, int last_qu
   item.tiles = tiles_between(item.low, item.high);
 }
 
-// It covers the pages of the request's other items too, so that all its rows are spoilt.
-INLINE u32 find_spoilt(const Params& p, const Item& item, Piece piece) {
+// This covers the pages of the request's other items too, so that a bad page invalidates all of its rows.
+INLINE u32 find_invalid(const Params& p, const Item& item, Split split) {
   const int low = {{ "first_visible(p, prefix_of(p, item))" if tiling.tiled and not shape.draft_mask else "item.low" }};
-  bool bad = has_bad_page<1>(p, item, piece, low, item.length);
+  bool bad = has_bad_page<1>(p, item, split, low, item.length);
 {% if shape.takes_beams %}
-  if (p.beam_indices) {  // of a lone beam, which can only name itself
+  if (p.beam_indices) {  // A lone beam can only name itself.
     const int prompt = p.prompt_lens ? p.prompt_lens[item.index] : 0;
     const int end = has_new_keys(p) ? min(item.length, prefix_of(p, item)) : item.length;
-    bad |= u32(prompt) > item.length || any_in_piece(item, piece, min(max(prompt, item.low), end), end, [&](int token) {
+    bad |= u32(prompt) > item.length || any_in_split(item, split, min(max(prompt, item.low), end), end, [&](int token) {
       return p.beam_indices[item.index * p.beam_strides[0] + token] != 0;
     });
   }
@@ -86,4 +88,4 @@ INLINE u32 find_spoilt(const Params& p, const Item& item, Piece piece) {
   return sync_workers_any(bad);
 }
 
-INLINE bool spoils_item(u32 spoilt) { return spoilt; }
+INLINE bool is_invalid_item(u32 invalid) { return invalid; }

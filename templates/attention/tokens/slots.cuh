@@ -1,10 +1,11 @@
-{# Token source: one query with a list of slots. A token is an entry of that list. docs/kernel.md lists what a source defines. #}
+{# In this token source, a request is one query with a list of slots, and a token is an entry of that list. docs/kernel.md
+   lists what a source defines. #}
 constexpr u32 PAGE = {{ shape.page_size }};
-constexpr int BAD_SLOT = -0x7fffffff - 1;  // any other that lies outside the cache is a gap
+constexpr int BAD_SLOT = -0x7fffffff - 1;  // Any other slot outside the cache is a gap.
 
 struct Request {
   int index, first_query, queries, length;
-  int live;  // neither padding nor bad data
+  int live;  // A live request is neither padding nor bad data.
 };
 
 INLINE Request read_request(const Params& p, int index) {
@@ -29,18 +30,18 @@ INLINE void find_tiles(const Params&, Item& item, int, int) {
   item.tiles = tiles_between(0, item.high);
 }
 
-constexpr int TILE_WORDS = (TILE + 31) / 32;  // with a bit for each token
+constexpr int TILE_WORDS = (TILE + 31) / 32;  // Each token has a bit.
 
-// Which of a tile's entries are slots of the cache.
+// This says which of a tile's entries are slots of the cache.
 struct Presence {
   u32 words[TILE_WORDS];
   int count;
 };
 
 struct Tile {
-  int start;      // its first token
-  int low, high;  // tokens outside these are not loaded
-  int present;    // this and the next are known once it has landed
+  int start;      // This is the tile's first token.
+  int low, high;  // Tokens outside these are not loaded.
+  int present;    // This and `words` are known once the tile is loaded.
   const u32* words;
 };
 
@@ -51,7 +52,8 @@ INLINE bool is_padding(const Params&, const Request& r, int) { return r.length =
 INLINE bool has_query(const Item&, int) { return true; }
 INLINE int sequence_of(const Item& item, int) { return item.index; }
 
-// Of a thread's tokens, STEP apart. Each warp also reads the whole tile's slots, so that none waits for another.
+// These are the slots of a thread's tokens, which lie STEP apart. Each warp also reads the whole tile's slots, so that none
+// waits for another.
 template <int COUNT, int STEP> struct Pages {
   const int* list;
   u32 own[COUNT], all[TILE_WORDS];
@@ -77,10 +79,10 @@ template <int COUNT, int STEP> struct Pages {
   }
 };
 
-INLINE u32 find_spoilt(const Params& p, const Item& item, Piece piece) {
+INLINE u32 find_invalid(const Params& p, const Item& item, Split split) {
   const int* list = list_of(p, item);
-  return sync_workers_any(any_in_piece(item, piece, 0, item.length, [&](int token) { return list[token] == BAD_SLOT; }));
+  return sync_workers_any(any_in_split(item, split, 0, item.length, [&](int token) { return list[token] == BAD_SLOT; }));
 }
 
-INLINE bool spoils_item(u32 spoilt) { return spoilt; }
-INLINE bool loses_row(u32, const Item&, int) { return false; }
+INLINE bool is_invalid_item(u32 invalid) { return invalid; }
+INLINE bool is_invalid_row(u32, const Item&, int) { return false; }

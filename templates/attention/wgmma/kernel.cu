@@ -1,18 +1,18 @@
-// {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}
+// This is {{ shape.op }} attention on {{ tiling.family }}, for {{ arch }}. It is persistent and warp-specialised.
 {% for part in ["common/base", "common/numbers", "ptx/math", "ptx/memory", "ptx/sync", "ptx/grid_dependency", "ptx/cp_async", "ptx/mbarrier", "ptx/tma", "ptx/warpgroup"] %}
 {% include part ~ ".cuh" %}
 
 {% endfor %}
-constexpr int SHARED_ALIGNMENT = 1024;  // the period of the swizzle
+constexpr int SHARED_ALIGNMENT = 1024;  // The swizzle repeats after this many bytes.
 INLINE void publish_operands() { fence_async_proxy(); }
 
 {% include "attention/common.cuh" %}
 static_assert(WORKERS % WARPGROUP == 0 && THREADS == WORKERS + WARPGROUP, "the last warpgroup is the producer");
 static_assert(TOKEN_WARPS == 1 && ROW_BLOCKS == 1 && PANEL == 8, "a warpgroup takes 64 rows through a whole tile");
 
-constexpr int MENDERS = WORKERS;
-INLINE u32 mender() { return thread(); }
-INLINE void sync_menders() { sync_workers(); }
+constexpr int PATCHING_THREADS = WORKERS;
+INLINE u32 patching_thread() { return thread(); }
+INLINE void sync_patching_threads() { sync_workers(); }
 
 {% include "attention/pipeline/producer.cuh" %}
 
@@ -28,36 +28,36 @@ INLINE void sync_menders() { sync_workers(); }
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {{ entry }}(const __grid_constant__ Params p{% for map in maps %}, const __grid_constant__ TensorMap {{ map }}{% endfor %}) {
   if (is_storing_launch(p)) return await_previous_kernel(), store_new_tokens(p);
-{% if tiling.merges_apart %}
-  if (p.merging) return await_previous_kernel(), merge_noted(p);
+{% if tiling.separate_merge_launch %}
+  if (p.merging) return await_previous_kernel(), merge_saved_segments(p);
 {% endif %}
   if (thread() == WORKERS) {
 {% for map in maps %}
     prefetch_map({{ map }});
 {% endfor %}
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) shared().filled[stage].init(FILLERS), shared().emptied[stage].init(WARPS);
+    for (int stage = 0; stage < STAGES; ++stage) shared().full[stage].init(PRODUCER_ARRIVALS), shared().empty[stage].init(WARPS);
 {% if tiling.shares_weights %}
-    shared().weights_filled.init(WARPGROUP), shared().weights_emptied.init(WARPGROUP);
+    shared().weights_full.init(WARPGROUP), shared().weights_empty.init(WARPGROUP);
 {% endif %}
 {% if maps %}
-    fence_async_proxy();  // for TMA; the emulator cannot see it, as its barriers are not in memory
+    fence_async_proxy();  // TMA needs this. Its barriers are not in memory, so the emulator cannot see it.
 {% endif %}
   }
   await_previous_kernel();
-{% if tiling.merges_apart %}
-  clear_notes(p);
+{% if tiling.separate_merge_launch %}
+  clear_saved_segments(p);
 {% endif %}
   const Survey survey = survey_requests(p);
   Cursor cursor = find_share(p, survey);
   Ring ring;
   if (warpgroup() == WORKERS / WARPGROUP) {
-{% if tiling.trades_registers %}
+{% if tiling.reallocates_registers %}
     shed_registers<{{ tiling.producer_registers }}>();
 {% endif %}
     for_each_list([&] { {{ "if (warp() == WARPS) " if maps }}produce_listed(p, {% for map in maps %}{{ map }}, {% endfor %}ring); });
   } else {
-{% if tiling.trades_registers %}
+{% if tiling.reallocates_registers %}
     claim_registers<{{ tiling.worker_registers }}>();
 {% endif %}
     if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);

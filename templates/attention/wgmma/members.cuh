@@ -1,4 +1,4 @@
-{# The wgmma family's part of the struct Shared. #}
+{# Gives the wgmma family's members of the struct Shared. #}
 {% macro buffers() %}
   {% if tiling.shares_weights %}
   uint4 weights[TILE / 16][WARPGROUP];
@@ -6,8 +6,8 @@
   {% endif %}
 {% endmacro %}
 {% macro barriers() %}
-  Mbarrier filled[STAGES], emptied[STAGES];
+  Mbarrier full[STAGES], empty[STAGES];
   {% if tiling.shares_weights %}
-  Mbarrier weights_filled, weights_emptied;
+  Mbarrier weights_full, weights_empty;
   {% endif %}
 {% endmacro %}

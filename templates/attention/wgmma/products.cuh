@@ -1,4 +1,4 @@
-{# The two products of a tile, by one warpgroup. #}
+{# One warpgroup starts the two products of a tile. #}
 {% from "ptx/wgmma_products.cuh" import from_registers, from_shared %}
 {% include "tile/wgmma.cuh" %}
 

@@ -1,4 +1,5 @@
-{# index_scores. Keys are the products' rows and heads their columns, so the sum over heads stays in a quad of lanes. #}
+{# This is the kernel of index_scores. Keys are the products' rows and heads their columns, so the sum over heads stays
+   within four lanes. #}
 {% include "indexer/prelude.cuh" %}
 
 {% include "common/numbers.cuh" %}
@@ -40,9 +41,9 @@ INLINE void fill_row(const Params& p, const Request& r, int query, bool is_bad) 
 
 {% include "indexer/idle_rows.cuh" %}
 
-// The weighted sum over one query's heads, for the lane's own key.
+// Returns the weighted sum over one query's heads, for the lane's own key.
 INLINE float score(const Keys& keys, int query) {
-  float sums[4] = {};  // of every eighth key
+  float sums[4] = {};  // A lane sums for every eighth key.
 #pragma unroll 1
   for (int first = 0; first < PADDED_HEADS; first += STRIP) {
     Products products;
@@ -69,20 +70,20 @@ INLINE float score(const Keys& keys, int query) {
   return (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, 2);
 }
 
-// The first key of the item's first tile that starts at this place on the line, or after it.
+// Returns the first key of the item's first tile that starts at or after this position on the line of costs.
 INLINE int key_at(const Item& item, u64 position) {
   const u64 cost = min(max(position, item.start) - item.start, item.cost());
   const u32 tiles = (u32((cost + TILE - 1) / TILE) + item.cost_of_key() - 1) / item.cost_of_key();
   return min(tiles * TILE, item.visible);
 }
 
-// Called by the whole block. Its warpgroups take the tiles in turn, and do not wait for one another.
+// The whole block calls this. Its warpgroups take the tiles in turn, and do not wait for one another.
 INLINE void score_keys(const Params& p, const Share& share, const Item& item, int begin, int end) {
   int first = begin + warp() * WARP_KEYS;
   Loader loader(p, item, first, end);
   loader.copy(p, first);
   const bool has_bad = has_bad_page(p, pages_of(p, item), begin / PAGE, (end + PAGE - 1) / PAGE);
-  __syncthreads();  // the last item's queries have been read
+  __syncthreads();  // The previous item's queries have now been read.
   if (thread() == 0) shared().findings.share = share;
   stage_queries(p, item);
   if (__syncthreads_or(has_bad) && thread() == 0) p.met_bad_page[blockIdx.x] = true;
@@ -91,7 +92,7 @@ INLINE void score_keys(const Params& p, const Share& share, const Item& item, in
   const int first_position = item.visible - item.count;
 #pragma unroll 1
   for (; loader.has_work(first); first += WARPS * WARP_KEYS) {
-    const float scale = loader.scale < 0 ? NOT_A_NUMBER : WIDENING_LOSS * loader.scale;  // it is applied after the max
+    const float scale = loader.scale < 0 ? NOT_A_NUMBER : WIDENING_LOSS * loader.scale;  // The scale is applied after the max.
     const Keys keys = take_keys();
     loader.copy(p, first + WARPS * WARP_KEYS);
     const int token = first + own_key();
@@ -102,8 +103,8 @@ INLINE void score_keys(const Params& p, const Share& share, const Item& item, in
   }
 }
 
-// Called by the whole block. A block tests only the pages that it reads, so the last one to end spoils their sequences.
-INLINE void spoil_sequences_with_bad_pages(const Params& p, int requests) {
+// The whole block calls this. A block tests only the pages that it reads, so the last block to end invalidates their sequences.
+INLINE void invalidate_sequences_with_bad_pages(const Params& p, int requests) {
   const u32 last = gridDim.x - 1;
   __syncthreads();
   if (!__syncthreads_or(thread() == 0 && count_arrival(p.arrivals, last) == last)) return;
@@ -132,5 +133,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
     score_keys(p, share, item, begin, end);
     share = shared().findings.share;
   }
-  spoil_sequences_with_bad_pages(p, survey.valid);
+  invalidate_sequences_with_bad_pages(p, survey.valid);
 }

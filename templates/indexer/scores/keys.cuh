@@ -1,15 +1,15 @@
 {# A warp copies its next 32 keys to a stage of its own, while it multiplies the last 32 from registers. #}
 constexpr int KEY_CHUNKS = SIZE * sizeof(Stored) / 16;
-constexpr int RUN = {{ tiling.run }};  // keys that share a page for certain
+constexpr int RUN = {{ tiling.run }};  // This many keys are sure to share a page.
 constexpr int COPY_BYTES = {{ tiling.copy_bytes }};
 
-// The key whose page, scale and score are this lane's to handle, and the reverse.
+// A lane handles the page, the scale and the score of one key. These two map between them.
 INLINE int own_key() { return lane() % 4 * 8 + lane() / 4; }
 INLINE int lane_of(int key) { return key % 8 * 4 + key / 8; }
 
 struct Loader {
   const int* pages;
-  int end, page;  // the page is looked up a turn before its copy
+  int end, page;  // The page is looked up a turn before its copy.
   float scale = 1;
 
   INLINE Loader(const Params& p, const Item& item, int first, int end) : pages(pages_of(p, item)), end(end) {
@@ -59,11 +59,11 @@ struct Loader {
 using Keys = LeftOperand<Operand, WARP_KEYS / 16, SIZE>;
 using Products = Accumulator<WARP_KEYS / 16, STRIP>;
 
-// A stored key divided by its operand.
+// A stored key is this many times the operand that it widens to.
 constexpr float WIDENING_LOSS = {{ 256 if tiling.widens_keys and not arch.has_fp8_cvt else 1 }};
 
 {% if tiling.widens_keys %}
-// Two of a word's four e4m3 values, as f16.
+// `widen` converts two of a word's four e4m3 values to f16.
   {% if arch.has_fp8_cvt %}
 INLINE u32 widen(u32 bytes, int pair) { return e4m3_to_f16(bytes >> 16 * pair); }
 INLINE constexpr int byte_of(int pair, int half) { return 2 * pair + half; }
@@ -71,7 +71,7 @@ INLINE constexpr int byte_of(int pair, int half) { return 2 * pair + half; }
 INLINE u32 widen(u32 bytes, int pair) { return e4m3_to_small_f16(pair ? bytes : bytes << 8); }
 INLINE constexpr int byte_of(int pair, int half) { return pair + 2 * half; }
   {% endif %}
-// Which of 16 elements a column of the operand holds. The queries take the same order, which saves all shuffles.
+// Returns which of 16 elements a column of the operand holds. The queries take the same order, which saves all shuffles.
 INLINE constexpr int element_of(int column) { return column % 8 / 2 * 4 + byte_of(column / 8, column % 2); }
 {% else %}
 INLINE constexpr int element_of(int column) { return column; }

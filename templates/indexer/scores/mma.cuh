@@ -1,4 +1,4 @@
-{# The products of a warp's keys with a strip of heads, on mma.sync. #}
+{# Multiplies a warp's keys with a strip of heads, on mma.sync. #}
 {% include "tile/mma.cuh" %}
 
 INLINE void publish_queries() {}

@@ -1,8 +1,8 @@
-{# An item's queries and weights, from the caller's arrays to shared memory. #}
-constexpr int PARTS = {{ tiling.parts }};  // the lanes of one head; each takes 16 elements
+{# Brings an item's queries and weights from the caller's arrays to shared memory. #}
+constexpr int PARTS = {{ tiling.parts }};  // This many lanes share a head, and each takes 16 elements.
 constexpr int IN_FLIGHT = 3;
 
-// One lane's part of a head, and the head's weight. Heads beyond the last are zeros.
+// This holds one lane's part of a head, and the head's weight. Heads beyond the last are zeros.
 struct Part {
   static constexpr int PER_RUN = 16 / sizeof(Query), PER_CHUNK = 16 / sizeof(Operand);
   Run<Query, PER_RUN> runs[sizeof(Query)];
@@ -31,7 +31,7 @@ struct Part {
     for (int i = 0; i < 16; ++i) largest = fmaxf(largest, fabsf(x[i]));
 #pragma unroll
     for (int step = 1; step < PARTS; step *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
-    const int excess = max(__float_as_int(largest) >> 23, 15) - 14;  // a biased exponent
+    const int excess = max(__float_as_int(largest) >> 23, 15) - 14;  // This is a biased exponent.
     factor = __int_as_float(254 - excess << 23), weight *= __int_as_float(excess << 23);
   {% endif %}
     Run<Operand, PER_CHUNK> chunks[2];
@@ -47,12 +47,12 @@ struct Part {
       u8* to = shared().queries[query] + QueryTile::chunk(head, part * sizeof(Operand) + i);
       *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
     }
-    // The four that a lane needs of each 16 lie side by side.
+    // Of each 16 weights, the four that a lane needs lie side by side.
     if (part == 0) shared().weights[query][head / 16 * 16 + head % 8 / 2 * 4 + head / 8 % 2 * 2 + head % 2] = weight;
   }
 };
 
-// Called by the whole block.
+// The whole block calls this.
 INLINE void stage_queries(const Params& p, const Item& item) {
   static_assert(PADDED_HEADS * PARTS % 32 == 0, "a warp's lanes have rows, or none has");
   constexpr int ROWS = THREADS / PARTS;

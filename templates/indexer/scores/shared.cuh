@@ -1,4 +1,4 @@
-{# Shared memory. xqajit/ops/indexer/tiling.py sizes it. #}
+{# Lays out shared memory. xqajit/ops/indexer/tiling.py sizes it. #}
 using QueryTile = Swizzled<PADDED_HEADS, SIZE * sizeof(Operand)>;  // It holds the heads of one query.
 using KeyTile = Swizzled<WARP_KEYS, SIZE * sizeof(Stored)>;
 

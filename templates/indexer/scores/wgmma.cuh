@@ -1,4 +1,4 @@
-{# The products of a warpgroup's keys with a strip of heads. While one warpgroup sums, the others multiply. #}
+{# Multiplies a warpgroup's keys with a strip of heads. While one warpgroup sums, the others multiply. #}
 {% from "ptx/wgmma_products.cuh" import from_registers %}
 {% include "ptx/mbarrier.cuh" %}
 

@@ -19,7 +19,7 @@ struct Cut {
 INLINE Cut find_cut(const u32 (&keys)[EACH], bool has_keys, u32 k, Sums& sums) {
   constexpr u32 BINS = 4 * THREADS, ALL = HELD;
   const u32 bins = shared_address(shared().bins), own = thread();
-  u32 highest = NAN_KEY, wanted = k;  // the cut is so many keys down from there
+  u32 highest = NAN_KEY, wanted = k;  // The cut lies `wanted` keys below `highest`.
 #pragma unroll 1
   for (int shift = 32 - DIGIT_BITS;; shift = max(shift - DIGIT_BITS, 0)) {
     // The bins run downwards. Keys on either side of them go to a spare one, which costs less than a branch.
@@ -42,7 +42,7 @@ INLINE Cut find_cut(const u32 (&keys)[EACH], bool has_keys, u32 k, Sums& sums) {
   }
 }
 
-// Called by the whole block, with more than k held. Returns a score that a later one must beat.
+// The whole block calls this, with more than k scores held. It returns a score that a later one must beat.
 INLINE float keep_best(int held, int k, Sums& sums) {
   const int first = thread() * EACH;
   u32 keys[EACH];
@@ -50,7 +50,7 @@ INLINE float keep_best(int held, int k, Sums& sums) {
   for (int i = 0; i < EACH; ++i) keys[i] = first + i < held ? key_of(shared().held[first + i].score) : NO_KEY;
   const Cut cut = find_cut(keys, first < held, k, sums);
 
-  u32 kept = 0, tied = 0;  // a bit for each key
+  u32 kept = 0, tied = 0;  // Each key has a bit.
 #pragma unroll
   for (int i = 0; i < EACH; ++i) kept |= (keys[i] > cut.key) << i;
   if (cut.ties) {
@@ -61,19 +61,20 @@ INLINE float keep_best(int held, int k, Sums& sums) {
 #pragma unroll 1
   for (u32 ties = ties_before; tied && ties < cut.ties; ++ties, tied &= tied - 1) kept |= tied & -tied;
 
-  // In place. The scores are all in registers by now, and the places then go through the same registers.
+  // The list is compacted in place. The scores are all in registers by now, and the positions then go through the same
+  // registers.
   const u32 first_to = (before & 0xffff) + ties_before;
   Candidate* to = shared().held + first_to;
 #pragma unroll
   for (int i = 0; i < EACH; ++i) {
-    const u32 place = kept >> i & 1 ? shared().held[first + i].place : 0;
+    const u32 position = kept >> i & 1 ? shared().held[first + i].position : 0;
     if (kept >> i & 1) to++->score = score_of(keys[i]);
-    keys[i] = place;
+    keys[i] = position;
   }
   __syncthreads();
   to = shared().held + first_to;
 #pragma unroll
   for (int i = 0; i < EACH; ++i)
-    if (kept >> i & 1) to++->place = keys[i];
+    if (kept >> i & 1) to++->position = keys[i];
   return score_of(cut.key);
 }

@@ -1,15 +1,15 @@
-{# Shared memory, and sums over the block. xqajit/ops/indexer/plan.py sizes it. #}
+{# Lays out shared memory, which xqajit/ops/indexer/plan.py sizes, and sums over the block. #}
 struct alignas(8) Candidate {
   float score;
-  u32 place;  // in the row that is read
+  u32 position;  // This is its index in the row that is read.
 };
 
 struct Shared {
-  Candidate held[HELD];     // those that may still be among the best, in order of place
-  uint4 bins[THREADS + 1];  // of a digit's histogram, zero between uses; and a spare one
+  Candidate held[HELD];     // These may still be among the best, in order of position.
+  uint4 bins[THREADS + 1];  // They count a digit's histogram, and are zero between uses. The last is a spare.
   u32 warp_sums[2][WARPS];
-  u32 bin, wanted;  // where the cut is
-  Task tasks[2];  // this one and the next
+  u32 bin, wanted;  // These say where the cut is.
+  Task tasks[2];  // The current task and the next take turns.
   Findings findings;
 };
 static_assert(sizeof(Shared) <= {{ shared_bytes }}, "the launch asks for less");
@@ -21,7 +21,7 @@ INLINE Shared& shared() { return *reinterpret_cast<Shared*>(shared_bytes); }
 struct Sums {
   u32 turn = 0;
 
-  // Over the warps before this one, and over all. The last lane gives the warp's number.
+  // Returns the sum over the warps before this one, and over all. The last lane gives the warp's number.
   INLINE uint2 of_warps(u32 own) {
     u32* row = shared().warp_sums[turn ^= 1];
     if (lane() == 31) row[warp()] = own;

@@ -38,7 +38,7 @@ class Core(Block):
     max_queries: int = member("int")
     capacity: int = member("int")
     pages: int = member("u32")
-    scale: float = member("float")  # to a logit, or to the argument of the cap's tanh
+    scale: float = member("float")  # It turns a product into a logit, or into the argument of the cap's tanh.
     causal: bool = member("int")
     window: int = member("int")
     chunk: int = member("u32")
@@ -59,20 +59,20 @@ class Paging(Block):
 @feature("kv_offsets", lambda shape: shape.packed_keys)
 class Packing(Block):
     kv_offsets: View = member("const int*")
-    ordered_starts: int = member("int")  # those that must not decrease: all in a call that appends, and else none
+    ordered_starts: int = member("int")  # This many must not decrease: all in a call that appends, else none.
 
 
 @feature("lists of slots", lambda shape: shape.tokens == SLOTS)
 class SlotLists(Block):
     slots: View = member("const int*")
-    slot_strides: Strides = member("i64", 2)  # over tokens and KV heads
+    slot_strides: Strides = member("i64", 2)  # They step over tokens and KV heads.
     slot_counts: View | None = member("const int*")
 
 
 @in_every_family(lambda tiling: tiling.shape.tokens in (PAGED, BEAMS))
 class Lengths(Block):
     seq_lens: View | None = member("const int*")
-    whole_length: int = member("int")  # without seq_lens
+    whole_length: int = member("int")  # Every sequence has this length if there is no seq_lens.
     queries_are_keys: bool = member("int")
     served_from: int = member("int")
     served_to: int = member("int")
@@ -82,16 +82,16 @@ class Lengths(Block):
 class RowTiles(Block):
     row_tiles: int = member("int")
     most_siblings: int = member("int")
-    must_deal: bool = member("int")
+    force_round_robin: bool = member("int")
 
 
 @in_every_family(lambda tiling: not tiling.tiled)
 class Shares(Block):
     sm_shares: int = member("u32")
-    dealt_shares: int = member("u32")
+    round_robin_shares: int = member("u32")
 
 
-@in_every_family(lambda tiling: tiling.merges_apart)
+@in_every_family(lambda tiling: tiling.separate_merge_launch)
 class SecondLaunch(Block):
     merging: bool = member("int")
 
@@ -115,7 +115,7 @@ class Invariance(Block):
 
 @feature("softcap", lambda shape: shape.softcap)
 class Cap(Block):
-    softcap: float = member("float")  # in the logits' unit; 0 for none
+    softcap: float = member("float")  # It is in the logits' unit, and 0 means no cap.
 
 
 @feature("sinks", lambda shape: shape.sinks)
@@ -125,7 +125,7 @@ class Sinks(Block):
 
     @classmethod
     def of(cls, sinks: object, heads: int) -> "Sinks":
-        types = ("float32", "float16", "bfloat16")  # in the order of templates/common/sinks.cuh
+        types = ("float32", "float16", "bfloat16")  # templates/common/sinks.cuh has this order.
         view = None if sinks is None else array("sinks", sinks, types, [heads])
         return cls(sinks=view, sinks_type=types.index(view.dtype) if view else 0)
 
@@ -138,7 +138,7 @@ class Lookahead(Block):
 @feature("alibi_slopes", lambda shape: shape.alibi)
 class Alibi(Block):
     alibi_slopes: View | None = member("const float*")
-    alibi_stride: int = member("i64")  # over sequences
+    alibi_stride: int = member("i64")  # It steps over sequences.
 
 
 @in_every_family(lambda tiling: tiling.shape.takes_beams)
@@ -177,7 +177,7 @@ class NewTokens(Block):
 
 @in_every_family(lambda tiling: tiling.shape.stores_first)
 class StoringLaunch(Block):
-    tokens_to_store: int = member("u32")  # 0 in a launch that attends
+    tokens_to_store: int = member("u32")  # It is 0 in a launch that attends.
 
 
 @feature("rope", lambda shape: shape.rope_style != "none")
@@ -198,7 +198,7 @@ class QueryScale(Block):
 class CacheScales(Block):
     k_scale: Scale = member(Scale)
     v_scale: Scale = member(Scale)
-    k_scale_step: int = member("i64")  # over sequences
+    k_scale_step: int = member("i64")  # It steps over sequences.
     v_scale_step: int = member("i64")
 
 

@@ -11,7 +11,7 @@ from xqajit.runtime.params import Block
 Feature = type[Block]
 AnyBlock = TypeVar("AnyBlock", bound=type[Block])
 
-FEATURE_NAMES: dict[Feature, str] = {}  # as messages call them
+FEATURE_NAMES: dict[Feature, str] = {}  # Error messages use these names.
 _FEATURES: dict[Feature, Callable[[AttentionShape], bool]] = {}
 _BLOCKS: dict[type[Block], Callable[[Tiling], bool]] = {}
 

@@ -1,4 +1,4 @@
-"""The grid of an attention launch. It depends on the arrays' shapes alone; blocks divide the work on the device."""
+"""Chooses an attention launch's persistent grid from the arrays' shapes. Blocks divide the work on the device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,21 +11,21 @@ from xqajit.ops.runs import ceil_div
 from xqajit.runtime.counts import maximum, minimum
 from xqajit.runtime.record import COUNTER_BYTES
 
-_MOST_BLOCKS = COUNTER_BYTES // 16  # each has two places for partial results, with two counters each
+_MOST_BLOCKS = COUNTER_BYTES // 16  # Each block has two partial results, with two counters each.
 _MOST_WAVES = 4
-_MOST_SIBLINGS = 32  # each lane of a warp weighs one number
+_MOST_SIBLINGS = 32  # Each lane of a warp estimates the time for one number.
 
 
 @dataclass(frozen=True)
 class Grid:
     blocks: tuple[int, int]
     scratch_bytes: int
-    row_tiles: int = 1  # the most of one request
+    row_tiles: int = 1  # No request has more.
     most_siblings: int = 1
-    must_deal: bool = False  # the line of costs might not fit in 32 bits
-    # Where a request has one row tile: the shares that put a block on each SM, and the most whole runs of those.
+    force_round_robin: bool = False  # Stream-K's line of costs might not fit in 32 bits.
+    # If requests have one row tile, `sm_shares` shares put a block on each SM. Round robin takes a multiple of that.
     sm_shares: int = 1
-    dealt_shares: int = 1
+    round_robin_shares: int = 1
 
 
 def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacity: int, sm_count: int) -> Grid:
@@ -54,18 +54,18 @@ def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacit
         sm_shares = minimum(max(1, sm_count // shape.kv_heads), shares)
         scratch_bytes = _scratch_bytes(tiling, shape.kv_heads * shares)
         return Grid(
-            (shape.kv_heads, shares), scratch_bytes, sm_shares=sm_shares, dealt_shares=shares - shares % sm_shares
+            (shape.kv_heads, shares), scratch_bytes, sm_shares=sm_shares, round_robin_shares=shares - shares % sm_shares
         )
     useful_shares = maximum(1, ceil_div(most_cost, tiling.smallest_share))
     blocks = minimum(_filling_blocks(shape.kv_heads, resident), shape.kv_heads * useful_shares)
-    # A sibling goes as far as its neighbours, so under batch invariance its pieces would depend on them.
+    # A sibling goes as far as its neighbours, so under batch invariance its splits would depend on them.
     alone = shape.batch_invariant or shape.beam_width > 1
     most_siblings = 1 if alone else minimum(row_tiles, blocks // shape.kv_heads, _MOST_SIBLINGS)
     return Grid((blocks, 1), _scratch_bytes(tiling, blocks), row_tiles, most_siblings, most_cost > INT_MAX)
 
 
 def _filling_blocks(heads: int, resident: int) -> int:
-    """One wave of blocks. Where whole shares would leave many SMs idle, a few fuller waves."""
+    """Gives one wave of blocks, or a few fuller waves where whole shares would leave many SMs idle."""
     for blocks in range(resident, min(_MOST_WAVES * resident, _MOST_BLOCKS) + 1, resident):
         if blocks % heads <= 0.1 * blocks:
             return blocks
@@ -74,5 +74,5 @@ def _filling_blocks(heads: int, resident: int) -> int:
 
 def _scratch_bytes(tiling: Tiling, blocks: int) -> int:
     shape = tiling.shape
-    pieces = tiling.most_pieces if shape.batch_invariant else blocks >= 2 * shape.kv_heads
-    return 2 * blocks * pieces * tiling.partial_bytes
+    splits = tiling.most_splits if shape.batch_invariant else blocks >= 2 * shape.kv_heads
+    return 2 * blocks * splits * tiling.partial_bytes

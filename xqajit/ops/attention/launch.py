@@ -39,19 +39,19 @@ from xqajit.runtime.params import Block
 from xqajit.runtime.view import View, array
 
 LONGEST_SEQUENCE = 2**30
-_FEWEST_PREFILLED = 16  # query tokens
+_FEWEST_PREFILLED = 16  # This many query tokens make a call a prefill.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attention:
-    """What the grid, the tiers and the tensor maps depend on. Any other argument comes as a block."""
+    """The grid, the tiers and the tensor maps depend on these arguments. Any other comes as a block."""
 
     queries: Queries
     q: View
     q_tail: View | None = None
-    k: View  # [pages, tokens, heads, size]
+    k: View  # Its axes are [pages, tokens, heads, size].
     v: View | None = None
-    block_scales: tuple[View, ...] = ()  # of k and v
+    block_scales: tuple[View, ...] = ()  # These are k's and v's.
     page_table: View | None = None
     lists: SlotLists | None = None
     kv_offsets: View | None = None
@@ -63,9 +63,9 @@ class Attention:
     window: int | None = None
     chunk: int | None = None
     softcap: float | None = None
-    queries_are_keys: bool = False  # so that fewer keys than queries is bad data
+    queries_are_keys: bool = False  # Fewer keys than queries is then bad data.
     appends: bool = False
-    stored_first: bool = False  # an earlier launch of the call has appended
+    stored_first: bool = False  # An earlier launch of the call has stored the new tokens.
     token_limit: int = LONGEST_SEQUENCE
 
     @property
@@ -83,7 +83,7 @@ class Attention:
         return min(self.k.shape[1] * (self.page_table.shape[1] if self.page_table else 1), self.token_limit)
 
     def byte_strides(self, cache: View) -> list[int]:
-        """Over pages, tokens and heads. Among packed keys, every token starts a page."""
+        """Gives the strides over pages, tokens and heads. Among packed keys, every token starts a page."""
         return [cache.strides[axis] * cache.itemsize for axis in (1 if self.kv_offsets else 0, 1, 2)]
 
 
@@ -132,7 +132,7 @@ def _tiers(spec: AttentionSpec, arch: Arch, queries: Queries) -> list[Tier]:
 
 
 def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
-    """The tier's own kernel does it, so that the launch costs no compile and stores the same bits."""
+    """The tier's own kernel stores the new tokens, so that the launch costs no compile and stores the same bits."""
     plan, queries = call.plan(tier.spec), attention.queries
     tiling, tokens = tiling_of(plan), queries.leading[0] if queries.offsets else queries.requests * queries.most
     resident = ceil_div(call.sm_count * tiling.blocks_per_sm, tiling.shape.kv_heads)
@@ -142,7 +142,7 @@ def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequ
         *_optional_blocks(attention, tiling, tier, grid),
         *features,
         StoringLaunch(tokens_to_store=tokens),
-        SecondLaunch(merging=False) if tiling.merges_apart else None,
+        SecondLaunch(merging=False) if tiling.separate_merge_launch else None,
     ]
     call.launch_exactly(tier.spec, grid.blocks, blocks, attention.appended_to, _tensor_maps(call, attention, tiling))
 
@@ -157,7 +157,7 @@ def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequenc
     if tiling.shape.stores_first:
         blocks.append(StoringLaunch(tokens_to_store=0))
     written = [*results, core.partials, core.counters, *attention.appended_to]
-    first = SecondLaunch(merging=False) if tiling.merges_apart else None
+    first = SecondLaunch(merging=False) if tiling.separate_merge_launch else None
     call.launch_exactly(tier.spec, grid.blocks, [*blocks, first], written, maps)
     if first and core.partials:
         call.launch_exactly(tier.spec, grid.blocks, [*blocks, SecondLaunch(merging=True)], results, maps)
@@ -226,9 +226,13 @@ def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Gri
         )
         blocks.append(lengths)
     if tiling.tiled:
-        blocks.append(RowTiles(row_tiles=grid.row_tiles, most_siblings=grid.most_siblings, must_deal=grid.must_deal))
+        blocks.append(
+            RowTiles(
+                row_tiles=grid.row_tiles, most_siblings=grid.most_siblings, force_round_robin=grid.force_round_robin
+            )
+        )
     else:
-        blocks.append(Shares(sm_shares=grid.sm_shares, dealt_shares=grid.dealt_shares))
+        blocks.append(Shares(sm_shares=grid.sm_shares, round_robin_shares=grid.round_robin_shares))
     if tiling.shape.softcap or attention.softcap:
         blocks.append(Cap(softcap=(attention.softcap or 0) * _logit_unit(tiling)))
     return blocks

@@ -1,4 +1,4 @@
-"""Draft masks."""
+"""Packs draft masks into words."""
 
 from typing import Any
 

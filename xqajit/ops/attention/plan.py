@@ -1,4 +1,4 @@
-"""From an attention spec to its template and context."""
+"""Turns an attention spec into its template and context."""
 
 from functools import lru_cache
 
@@ -31,7 +31,7 @@ def _plan(shape: AttentionShape, arch: Arch) -> Plan:
         "times": times_of(tiling),
         "types": [shape.q_dtype, *shape.cache.types, shape.out_dtype],
         "variant": shape.variant and lower(shape.variant),
-        "copies_whole_lines": not shape.tokens.scattered,  # or a line's rest would be another token's
+        "copies_whole_lines": not shape.tokens.scattered,  # In a list of slots, a line's rest is another token's.
         "most_drafts": MOST_DRAFT_TOKENS,
         "copy_bytes": min(tiling.part_bytes, *map(shape.cache.row_alignment, sizes)),
     }

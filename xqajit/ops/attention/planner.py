@@ -12,7 +12,7 @@ _RING_BYTES = 96 * KIB
 
 
 def choose_tiling(shape: AttentionShape, arch: Arch) -> tuple[Tiling, str]:
-    """The tiling, and the reason for its family."""
+    """Gives the tiling, and the reason for its family."""
     if family := FAMILIES.get(shape.family):
         if obstacle := family.obstacle(shape, arch):
             raise SpecError(f"family={family.name!r} cannot serve this spec: {obstacle}")
@@ -31,7 +31,7 @@ def choose_tiling(shape: AttentionShape, arch: Arch) -> tuple[Tiling, str]:
 
 
 def _first_fit(shape: AttentionShape, arch: Arch, family: Family) -> Tiling | None:
-    """The first candidate that fits, with as many blocks and then stages as are of use."""
+    """Gives the first tiling that fits, with as many blocks and then stages as are of use."""
     wanted = shape.tuning
     for tiling in family.tilings(shape):
         if wanted.tile_tokens not in (None, tiling.tile_tokens) or wanted.warps not in (None, tiling.warps):

@@ -1,4 +1,4 @@
-"""How a call's queries are grouped into requests, and the arrays that share their leading axes."""
+"""Groups a call's queries into requests, and checks the arrays that share their leading axes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +16,9 @@ from xqajit.runtime.view import View, array
 
 @dataclass(frozen=True)
 class Queries:
-    leading: tuple[int, ...]  # q's axes before the heads
+    leading: tuple[int, ...]  # These are q's axes before the heads.
     sequences: int
-    most: int  # queries of one sequence
+    most: int  # No sequence has more queries.
     offsets: View | None = None
     beam_width: int = 1
 
@@ -30,7 +30,7 @@ class Queries:
         return replace(self, beam_width=width)
 
     def strides(self, view: View | None, *, heads: bool = True) -> tuple[int, int, int]:
-        """Over requests, their queries (or beams) and heads."""
+        """Gives the view's strides over requests, their queries (or beams) and heads."""
         if view is None:
             return 0, 0, 0
         first, head = view.strides[0], view.strides[len(self.leading)] if heads else 0
@@ -53,7 +53,7 @@ class Queries:
         return Drafts(draft_mask=mask, draft_strides=self.strides(mask, heads=False), drafts_by_index=by_index)
 
     def output(self, call: Call, out: object, types: Sequence[str], *trailing: int) -> View:
-        """The first type is the default."""
+        """Checks `out`, or allocates it in the first of the types."""
         if out is None:
             return call.empty("out", (*self.leading, *trailing), types[0])
         return self.like("out", out, types, *trailing, written=True)
@@ -90,4 +90,4 @@ def _implied_bound(tokens: int, draft_mask: object) -> int:
     if not isinstance(draft_mask, View) or not draft_mask.ndim:
         return minimum(tokens, MOST_QUERIES)
     bits = 32 * max(1, draft_mask.shape[-1])
-    return minimum(maximum(tokens, bits - 31), bits)  # so that the bound needs exactly the mask's words
+    return minimum(maximum(tokens, bits - 31), bits)  # The bound then needs exactly the mask's words.

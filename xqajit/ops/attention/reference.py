@@ -9,7 +9,7 @@ from xqajit.ops.variant.reference import vary
 
 
 def positions_of(length: int, count: int, sees: np.ndarray | None = None) -> np.ndarray:
-    """Of a sequence's last `count` tokens. `sees` says which of them each one sees."""
+    """Gives the positions of a sequence's last `count` tokens. `sees` says which of them each one sees."""
     return length - count + (np.arange(count) if sees is None else sees.sum(1) - 1)
 
 
@@ -21,7 +21,7 @@ def causal_visibility(
     chunk: int | None = None,
     lookahead: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[count, length]: which keys each query sees, and each key's position less the query's."""
+    """Gives two [count, length] arrays: which keys each query sees, and each key's position less the query's."""
     query_at = positions_of(length, count, sees)[:, None]
     key_at = np.arange(length)
     visible = key_at <= query_at
@@ -87,7 +87,7 @@ def hide(visible: np.ndarray) -> np.ndarray:
 def edit_by(
     options: Callable[[str], Any], sequence: int, query_at: np.ndarray, key_at: np.ndarray
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-    """For `attend`, where the call's options have a variant."""
+    """Gives the change of logits that `attend` takes, where the call's options have a variant."""
 
     def edit(logits: np.ndarray, keys: np.ndarray) -> np.ndarray:
         heads, arguments = np.arange(len(logits))[:, None, None], options("variant_args") or ()

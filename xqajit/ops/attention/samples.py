@@ -15,7 +15,7 @@ from xqajit.ops.packed import pack_nvfp4, pack_records, unpack_nvfp4, unpack_rec
 from xqajit.ops.runs import ceil_div
 
 LSE_TOLERANCE = 2e-2
-SPLIT_TOKENS = 540  # batch invariance cuts no piece below 512
+SPLIT_TOKENS = 540  # Batch invariance makes no split shorter than 512 tokens.
 
 
 def on_many_sms(case: Case) -> Case:
@@ -24,7 +24,7 @@ def on_many_sms(case: Case) -> Case:
 
 
 def random_values(rng: np.random.Generator, shape: Sequence[int], dtype: str) -> np.ndarray:
-    """Of unit size; for int8, once multiplied by `unit_of`."""
+    """Draws values of about unit size. int8 values have that size once multiplied by `unit_of`."""
     values = rng.standard_normal(shape, np.float32)
     return (np.clip(32 * values, -127, 127).round() if dtype == "int8" else values).astype(dtypes.NUMPY[dtype])
 
@@ -34,13 +34,13 @@ def unit_of(dtype: str) -> float:
 
 
 def ragged_batch(most: int, group: int) -> tuple[list[int], list[int]]:
-    """Lengths and query counts that reach each of the row tiles which a ragged call launches."""
+    """Gives lengths and query counts that reach each of the row tiles which a ragged call launches."""
     counts = [1, 0, most, *{min(most, rows // group + 1) for rows in (16, 32)} - {1, most}]
     return [1, 9, *(count + 69 for count in counts[2:])], counts
 
 
 def random_tree(rng: np.random.Generator, count: int) -> np.ndarray:
-    """[count, count] booleans: each draft token sees itself and its ancestors."""
+    """Gives [count, count] booleans, in which each draft token sees itself and its ancestors."""
     sees = np.eye(count, dtype=bool)
     for token in range(1, count):
         sees[token] |= sees[rng.integers(token)]
@@ -68,7 +68,7 @@ class Requests:
         if self._ragged:
             arguments |= {"q_offsets": offsets, "max_q_len": self._most}
         if self._draft:
-            sees = np.ones((math.prod(self.leading), self._most), bool)  # bits past a count are to be ignored
+            sees = np.ones((math.prod(self.leading), self._most), bool)  # Bits past a count must be ignored.
             for first, count, tree in zip(offsets, self.counts, self.trees, strict=False):
                 sees[first : first + count, :count] = tree
             arguments["draft_mask"] = pack_mask(sees.reshape(*self.leading, self._most))
@@ -77,7 +77,7 @@ class Requests:
 
 @dataclass
 class Paging:
-    """Shuffled pages. Page 0 and the table's spare entries are never used."""
+    """The pages are shuffled. Page 0 and the table's spare entries are never used."""
 
     table: np.ndarray | None
     pages: int
@@ -117,7 +117,7 @@ def stored(side: str, cache: np.ndarray, kv_dtype: str) -> dict[str, Any]:
 
 
 def held(arguments: dict[str, Any], side: str) -> np.ndarray:
-    """The numbers in a cache, without its scale."""
+    """Gives the numbers in a cache, without its scale."""
     cache, kv_dtype = arguments[f"{side}_cache"], arguments.get("kv_dtype")
     if kv_dtype == RECORDS:
         return unpack_records(cache)[..., : arguments["q"].shape[-1] if "q" in arguments else None]
@@ -127,7 +127,7 @@ def held(arguments: dict[str, Any], side: str) -> np.ndarray:
 def locate(
     table: np.ndarray | None, page_size: int, sequence: int | np.ndarray, tokens: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pages and the offsets in them."""
+    """Gives the tokens' pages, and their offsets in them."""
     if table is None:
         return np.broadcast_to(sequence, tokens.shape), tokens
     return table[sequence, tokens // page_size], tokens % page_size

@@ -1,4 +1,4 @@
-"""What the planner and the attention templates are told about a spec."""
+"""A shape is all that the planner and the attention templates are told about a spec."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ MOST_DRAFT_TOKENS = 256
 
 @dataclass(frozen=True)
 class TokenSource:
-    """Where a tile's tokens come from."""
+    """A token source says where a tile's tokens come from."""
 
-    name: str  # of its file in templates/attention/tokens
-    ragged: bool  # it takes q_offsets
-    in_order: bool  # an item's tiles follow each other in one sequence
-    places_queries: bool = True  # a variant gets their positions among the keys, and otherwise their indices
-    scattered: bool = False  # each token is looked up by itself, and may be missing
+    name: str  # This names its file in templates/attention/tokens.
+    ragged: bool  # It takes q_offsets.
+    in_order: bool  # An item's tiles follow each other in one sequence.
+    places_queries: bool = True  # A variant gets queries' positions among the keys, and not their indices.
+    scattered: bool = False  # Each token is looked up by itself, and may be missing.
 
 
 PAGED = TokenSource("paged", ragged=True, in_order=True)
@@ -30,7 +30,7 @@ SLOTS = TokenSource("slots", ragged=False, in_order=True, scattered=True)
 
 @dataclass(frozen=True)
 class Tuning:
-    """The planner's choices that a spec overrides."""
+    """A spec overrides these choices of the planner."""
 
     tile_tokens: int | None = None
     stages: int | None = None
@@ -44,7 +44,7 @@ class AttentionShape:
     key_size: int
     value_size: int
     kv_heads: int
-    group: int  # query heads for each KV head
+    group: int  # GQA has this many query heads for each KV head.
     q_dtype: str
     out_dtype: str
     cache: CacheFormat
@@ -54,7 +54,7 @@ class AttentionShape:
     family: str
     tuning: Tuning
     beam_width: int = 1
-    takes_beams: bool = False  # of width 1 too
+    takes_beams: bool = False  # The kernel takes beam_indices even at a width of 1.
     packed_keys: bool = False
     lookahead: bool = False
     values_in_keys: bool = False
@@ -81,12 +81,12 @@ class AttentionShape:
 
     @property
     def natural_logits(self) -> bool:
-        """Otherwise they are in base 2."""
+        """Whether logits are in natural units, which a variant's score needs. Otherwise they are in log2."""
         return bool(self.variant and self.variant.graph.score)
 
     @property
     def reads_for_each_key(self) -> bool:
-        """A mask's entries, or a variant's values, then stand in registers beside the scores."""
+        """Whether a mask's entries, or a variant's values, take registers beside each score."""
         return self.mask_dtype is not None or bool(self.variant and lower(self.variant).is_heavy)
 
     @property
@@ -95,7 +95,7 @@ class AttentionShape:
 
     @property
     def page_run(self) -> int | None:
-        """The longest aligned power of two of tokens that never crosses a page."""
+        """Gives the longest aligned power of two of tokens that never crosses a page."""
         return 1 if self.tokens.scattered else self.page_size and self.page_size & -self.page_size
 
     @property
@@ -105,12 +105,12 @@ class AttentionShape:
 
     @property
     def has_small_pages(self) -> bool:
-        """Below the 8 rows in which a tile's swizzle repeats."""
+        """Whether a page is shorter than the 8 rows after which a tile's swizzle repeats."""
         return (self.page_run or 8) < 8
 
     @property
     def has_short_strides(self) -> bool:
-        """Of 32 bits, where a tile takes many addresses."""
+        """Whether the cache's strides must fit in 32 bits, which saves time where a tile takes many addresses."""
         return self.tokens.scattered or bool(self.page_size and self.cache.block_size)
 
     @property
@@ -120,11 +120,11 @@ class AttentionShape:
 
 
 def row_tile_for(rows: int, value_size: int, batch_invariant: bool = False) -> int:
-    """Batch invariance has one for all counts, since another tile would add in another order."""
+    """Batch invariance has one row tile for all counts, since another would add in another order."""
     largest = _largest_row_tile(value_size, batch_invariant)
     return largest if batch_invariant else min([tile for tile in ROW_TILES if tile >= rows] + [largest])
 
 
 def _largest_row_tile(value_size: int, batch_invariant: bool) -> int:
-    """What the registers of a block can hold."""
+    """Gives the most rows that a block's registers can hold."""
     return 128 if value_size <= 256 and not batch_invariant else 64

@@ -1,4 +1,4 @@
-"""What the specs of the attention ops have in common."""
+"""The specs of the attention ops have this base in common."""
 
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +11,7 @@ from xqajit.ops.pages import PagedSpec
 from xqajit.ops.variant.variant import checked_fields
 
 MOST_QUERIES = 2**24
-SHORT_QUERIES = 16  # the row tiles of so few tokens see all but the same keys
+SHORT_QUERIES = 16  # The row tiles of so few tokens see almost the same keys.
 MOST_KV_HEADS, MOST_Q_HEADS = 256, 4096
 _TUNING_LIMITS = {"tile_tokens": (16, 128), "stages": (2, 8), "warps": (2, 8), "blocks_per_sm": (1, 4)}
 
@@ -20,9 +20,9 @@ _TUNING_LIMITS = {"tile_tokens": (16, 128), "stages": (2, 8), "warps": (2, 8), "
 class AttentionSpec(PagedSpec):
     families: ClassVar[tuple[str, ...]] = ("auto", *sorted(FAMILIES))
 
-    max_q_len: int = 1  # selects the row tile, and nothing else
+    max_q_len: int = 1  # It selects the row tile, and nothing else.
     family: str = "auto"
-    # For tuning. None leaves the choice to the planner.
+    # These fields are for tuning. None leaves the choice to the planner.
     tile_tokens: int | None = None
     stages: int | None = None
     warps: int | None = None
@@ -33,17 +33,17 @@ class AttentionSpec(PagedSpec):
 
     @property
     def case_queries(self) -> int:
-        """The most in a test case: enough for three row tiles, every tier, and three words of a draft mask."""
+        """A test case has at most this many queries: enough for three row tiles, every tier and three mask words."""
         shape = self.shape()
         return min(
             self.max_q_len, max(2 * shape.row_tile // shape.group, 64 if shape.draft_mask else SHORT_QUERIES) + 1
         )
 
     def row_tile_variants(self) -> list[Self]:
-        """One spec for each row tile. Together they serve any number of queries."""
+        """Gives one spec for each row tile. Together they serve any number of queries."""
         group, variants = self.shape().group, dict[AttentionShape, Self]()
         for filled in (0, *ROW_TILES[:-1]):
-            variant = replace(self, max_q_len=filled // group + 1)  # the first count that overflows that tile
+            variant = replace(self, max_q_len=filled // group + 1)  # This count first overflows that tile.
             variants.setdefault(variant.shape(), variant)
         return list(variants.values())
 
@@ -69,7 +69,7 @@ class AttentionSpec(PagedSpec):
         return {name: value for name, value in self.chosen_fields().items() if name in ("family", *_TUNING_LIMITS)}
 
     def untuned(self) -> Self:
-        """With the tiling left to the planner."""
+        """Gives the same spec with its tiling left to the planner."""
         return replace(self, **asdict(Tuning()))
 
     def tuning_key(self) -> Hashable:

@@ -9,18 +9,18 @@ from xqajit.ops.attention.spec import MOST_QUERIES, SHORT_QUERIES, AttentionSpec
 from xqajit.runtime.counts import minimum
 
 _MOST_TIERS = 3
-_NARROWEST_ROWS = 16  # a decode costs little more there than in 8 rows
+_NARROWEST_ROWS = 16  # A decode costs little more there than in 8 rows.
 
 
 @dataclass(frozen=True)
 class Tier:
     spec: AttentionSpec
-    counts: tuple[int, int]  # the fewest and the most queries of its requests
+    counts: tuple[int, int]  # These are the fewest and the most queries of its requests.
 
 
 @lru_cache(maxsize=4096)
 def narrower_specs(spec: AttentionSpec, arch: Arch) -> tuple[AttentionSpec, ...]:
-    """The narrowest first. A tuned plan is for one row tile, so they have none."""
+    """Gives the specs of narrower row tiles, the narrowest first. A tuned plan is for one tile, so they have none."""
     spec = spec.untuned()
     own, found = spec.shape(), dict[int, AttentionSpec]()
     for variant in spec.row_tile_variants():
@@ -38,10 +38,10 @@ def companions(spec: AttentionSpec, arch: Arch) -> tuple[AttentionSpec, ...]:
 
 
 def tiers_of(spec: AttentionSpec, arch: Arch, most: int) -> list[Tier]:
-    """Together they serve every count from 1 to `most`."""
+    """Gives tiers that together serve every query count from 1 to `most`."""
     limits = [(each, each.shape().row_tile // each.shape().group) for each in narrower_specs(spec, arch)]
     if not limits and spec.shape().any_row_count:
-        limits.append((spec, SHORT_QUERIES))  # each launch then picks the schedule that suits its kind
+        limits.append((spec, SHORT_QUERIES))  # Each launch then picks the schedule that suits it.
     tiers, lowest = [], 1
     for each, highest in (*limits, (spec, MOST_QUERIES)):
         if lowest <= highest and lowest <= most:

@@ -1,4 +1,4 @@
-"""One way to lay an attention shape onto a block, and the sizes that follow from it. Each family has a subclass."""
+"""A tiling lays an attention shape onto a block, and gives the sizes that follow. Each family has a subclass."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ PANEL_BYTES = 128
 @dataclass(frozen=True)
 class Tiling(ABC):
     family: ClassVar[str]
-    segments: ClassVar[int]  # in one list
-    layout: ClassVar[str] = "fragments"  # of the accumulators, in templates/attention/layout
+    segments: ClassVar[int]  # A block lists this many at a time.
+    layout: ClassVar[str] = "fragments"  # This names a file in templates/attention/layout.
 
     shape: AttentionShape
     rows: int
@@ -27,7 +27,7 @@ class Tiling(ABC):
     stages: int = 2
     blocks_per_sm: int = 1
 
-    # What a family decides.
+    # Each family decides the following.
 
     @property
     @abstractmethod
@@ -45,12 +45,12 @@ class Tiling(ABC):
     @property
     @abstractmethod
     def buffer_bytes(self) -> int:
-        """The shared memory of the family's own members.cuh."""
+        """The family's own members.cuh takes this much shared memory."""
 
     @property
     @abstractmethod
     def widens_fragments(self) -> bool:
-        """In registers. Otherwise a cache that needs it is widened in shared memory."""
+        """Whether a narrow cache is widened in registers, and not in shared memory."""
 
     @property
     def appends(self) -> bool:
@@ -63,7 +63,7 @@ class Tiling(ABC):
 
     @property
     def tiles_in_flight(self) -> int:
-        """While the workers are at another."""
+        """This many tiles are loading while the workers compute on another."""
         return self.stages - 1
 
     @property
@@ -72,7 +72,7 @@ class Tiling(ABC):
 
     @property
     def prefetches_tiles(self) -> bool:
-        """To L2."""
+        """Whether the producer prefetches the tile after those in flight to L2."""
         return False
 
     @property
@@ -80,40 +80,40 @@ class Tiling(ABC):
         return False
 
     @property
-    def starts_ahead(self) -> bool:
-        """A block loads a tile before it knows its work."""
+    def loads_speculatively(self) -> bool:
+        """Whether a block loads a tile before it knows its work."""
         return False
 
     @property
     def preloads_queries(self) -> bool:
-        """Into registers."""
+        """Whether the next item's queries are loaded into registers ahead of time."""
         return False
 
     @property
     def stores_vectors(self) -> bool:
-        """16 bytes a lane."""
+        """Whether the epilogue stores 16 bytes for each lane."""
         return False
 
     @property
     def store(self) -> str:
-        """The way from the accumulators to the output, as in templates/attention/store_*.cuh."""
+        """Names the epilogue's way of storing the output, as in templates/attention/store_*.cuh."""
         return "staged" if self.token_warps > 1 else "direct"
 
     # Warps and accumulators.
 
     @property
     def warps(self) -> int:
-        """The workers."""
+        """Counts the workers, which are the warps that compute the softmax."""
         return self.row_warps * self.token_warps * self.column_warps
 
     @property
     def tiled(self) -> bool:
-        """Work is divided by row tile: a request may have several, or its pieces must not depend on the batch."""
+        """Work is divided by row tile: a request may have several, or its splits must not depend on the batch."""
         return self.shape.any_row_count or self.rows < self.shape.row_tile or self.shape.batch_invariant
 
     @property
     def schedule(self) -> str:
-        """What blocks divide among themselves, as in templates/attention/schedule."""
+        """Names what blocks divide among themselves, as in templates/attention/schedule."""
         return "row_tiles" if self.tiled else "requests"
 
     @property
@@ -131,22 +131,22 @@ class Tiling(ABC):
 
     @property
     def accumulators(self) -> int:
-        """Registers of a thread: the output's, and a tile's scores."""
+        """A thread needs this many registers for the output and one tile's scores."""
         return self.row_blocks * (self.warp_columns + self.warp_tokens) // 2
 
     @property
     def matches_queries(self) -> bool:
-        """They are reordered or rescaled to suit a widened cache."""
+        """Whether the queries are reordered or rescaled to suit a widened cache."""
         return self.widens_fragments or self.shape.rescales_queries
 
     @property
     def query_run(self) -> int:
-        """The neighbouring 16-byte chunks of a query that one lane takes."""
+        """One lane takes this many neighbouring 16-byte chunks of a query."""
         return max(2, 16 // self.held_bits) if self.matches_queries else 1
 
     @property
     def query_lanes(self) -> int:
-        """That share a row."""
+        """This many lanes share a row of q while it is staged."""
         covering = 1 << (ceil_div(self.key_padded, 8 * self.query_run) - 1).bit_length()
         return min(32, max(4, covering if self.preloads_queries else min(covering, 32 * self.warps // self.rows)))
 
@@ -158,7 +158,7 @@ class Tiling(ABC):
 
     @property
     def held_bits(self) -> int:
-        """Of a tile's elements in shared memory."""
+        """A tile's elements have this many bits in shared memory."""
         return self.shape.cache.bits if self.widens_fragments else 16
 
     @property
@@ -175,7 +175,7 @@ class Tiling(ABC):
 
     @property
     def panel(self) -> int:
-        """The 16-byte chunks of a row that lie side by side in shared memory."""
+        """This many 16-byte chunks of a row lie side by side in shared memory."""
         widest = max(self.key_row_bytes, self.value_row_bytes)
         return 8 if widest > 64 else 2 if (widest, self.held_bits) == (32, 4) else 4
 
@@ -194,7 +194,7 @@ class Tiling(ABC):
 
     @property
     def stages_values(self) -> bool:
-        """They travel through the ring beside the keys."""
+        """Whether the values travel through the ring of stages beside the keys."""
         return not self.shape.values_in_keys and not self.shape.skip_softmax
 
     @property
@@ -216,7 +216,7 @@ class Tiling(ABC):
 
     @property
     def shared_bytes(self) -> int:
-        """The size of `Shared` in templates/attention/shared.cuh, which checks it."""
+        """Gives the size of `Shared` in templates/attention/shared.cuh, which checks it."""
         shape = self.shape
         return (
             self.stages * self.stage_bytes
@@ -228,20 +228,20 @@ class Tiling(ABC):
             + 4 * self.rows * shape.rescales_queries
             + 2 * MOST_DRAFT_TOKENS * shape.draft_mask
             + 20 * self.stages * shape.tokens.scattered
-            + (16 + 20 * self.threads // 32) * (not self.tiled)  # a longer cursor, and each warp's survey
-            + 256  # barriers and the cursor
+            + (16 + 20 * self.threads // 32) * (not self.tiled)  # The cursor grows, and each warp has a survey.
+            + 256  # The barriers and the cursor take this.
         )
 
     @property
     def band(self) -> int:
-        """How many of each warp's columns the token warps add up at once, in a spent stage."""
+        """The token warps add up this many of each warp's columns at once, in a spent stage."""
         bands = range(self._band_step, self.warp_columns + 1, self._band_step)
         widest = max(band for band in bands if self._staging_bytes(band) <= self.stage_bytes)
         return round_up(ceil_div(self.warp_columns, ceil_div(self.warp_columns, widest)), self._band_step)
 
     @property
     def _band_step(self) -> int:
-        """The runs of a row's four lanes."""
+        """A band is a multiple of the columns that a row's four lanes hold side by side."""
         return max(16, 128 // self.held_bits)
 
     def _staging_bytes(self, band: int) -> int:
@@ -251,12 +251,12 @@ class Tiling(ABC):
 
     @property
     def part_bytes(self) -> int:
-        """That a lane copies at once. It widens 16 elements in place."""
+        """A lane copies this many bytes at once. One that widens in place takes 16 elements."""
         return 2 * self.shape.cache.bits if self.widens_tiles else 16
 
     @property
     def loader_lanes(self) -> int:
-        """For each token."""
+        """This many lanes copy each token."""
         return self.panel // 2 if self.widens_tiles else self.panel
 
     @property
@@ -271,7 +271,7 @@ class Tiling(ABC):
 
     @property
     def tile_bytes(self) -> int:
-        """As they come from the cache."""
+        """A tile takes this many bytes in the cache."""
         sizes = [self.shape.key_size, self.shape.value_size][: 1 + self.stages_values]
         return self.tile_tokens * sum(map(self.shape.cache.token_bytes, sizes))
 
@@ -287,17 +287,17 @@ class Tiling(ABC):
 
     @property
     def tile_cycles(self) -> float:
-        """Roughly, for a block that waits for no load."""
+        """A tile takes roughly this many cycles in a block that waits for no load."""
         return 400 + self.rows * self.tile_tokens * (self.shape.key_size + self.shape.value_size) / 2048
 
     @property
-    def merges_apart(self) -> bool:
-        """In a second launch, since one block would take longer to read pieces this wide than all took to make them."""
+    def separate_merge_launch(self) -> bool:
+        """Whether a second launch merges. One block would read such wide results more slowly than all made them."""
         return (self.shape.values_in_keys or self.shape.value_size > 256) and not self.shape.batch_invariant
 
     @property
     def smallest_share(self) -> int:
-        return 2 if self.merges_apart else 2 * self.item_cost
+        return 2 if self.separate_merge_launch else 2 * self.item_cost
 
     @property
     def split_rows(self) -> int:
@@ -310,10 +310,10 @@ class Tiling(ABC):
 
     @property
     def partial_bytes(self) -> int:
-        return self.partial_rows * (4 * self.shape.value_size + 16) + self.segment_bytes * self.merges_apart
+        return self.partial_rows * (4 * self.shape.value_size + 16) + self.segment_bytes * self.separate_merge_launch
 
     @property
-    def most_pieces(self) -> int:
+    def most_splits(self) -> int:
         return max(2, min(16, 544 * KIB // self.partial_bytes))
 
     @property
@@ -322,6 +322,6 @@ class Tiling(ABC):
 
     @property
     def merged_at_once(self) -> int:
-        """The pieces that a thread has in flight, in the registers that the accumulators have left."""
+        """A merging thread loads this many partial results at once, into the registers that the accumulators left."""
         spare = min(17 * 10, REGISTERS_PER_SM // (self.threads * self.blocks_per_sm) - 64)
         return max(2, spare // (4 * self.merge_vectors + 2))

@@ -8,26 +8,26 @@ from dataclasses import dataclass
 from xqajit.ops.attention.tiling import Tiling
 
 _DRAM_BYTES_PER_SM_CYCLE = 13
-_MERGE_CYCLES = 3200  # a fence, an atomic and a load from L2, one after the other
-_PIECE_CYCLES_PER_ROW = 12
+_MERGE_CYCLES = 3200  # A fence, an atomic and a load from L2 follow one another.
+_SPLIT_CYCLES_PER_ROW = 12
 _ITEM_CYCLES, _ITEM_CYCLES_PER_ROW = 2500, 130
 
 
 @dataclass(frozen=True)
 class Times:
-    """In units of what a block needs for a tile when it waits for no load."""
+    """The unit is the time that a block needs for a tile when it waits for no load."""
 
-    dram: float  # to bring every SM a tile
-    merge: float  # from a split item's last piece to its result
-    piece: float  # that each of its pieces adds to that
-    item: float  # to store one item's output and prepare the next one's queries
+    dram: float  # DRAM takes this long to bring every SM a tile.
+    merge: float  # An item's result comes this long after its last split.
+    split: float  # Each of the item's splits adds this to the merge.
+    item: float  # Storing one item's output and preparing the next one's queries takes this long.
 
 
 def times_of(tiling: Tiling) -> Times:
     cycles = (
         tiling.tile_bytes / _DRAM_BYTES_PER_SM_CYCLE,
         _MERGE_CYCLES,
-        _PIECE_CYCLES_PER_ROW * tiling.rows,
+        _SPLIT_CYCLES_PER_ROW * tiling.rows,
         _ITEM_CYCLES + _ITEM_CYCLES_PER_ROW * tiling.rows,
     )
     return Times(*(round(each / tiling.tile_cycles, 2) for each in cycles))

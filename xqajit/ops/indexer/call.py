@@ -138,7 +138,7 @@ def top_slots(
     out, spec = queries.output(call, out, ["int32"], k), TopSlotsSpec()
     rows, splits = math.prod(queries.leading), batch.capacity > HELD_SCORES
     resident = call.sm_count * call.plan(spec).context["blocks_per_sm"]
-    # Rows are dealt out whole, so up to a second wave of them evens out better with a block for each.
+    # Rows go to blocks whole, so up to a second wave of them evens out better with a block for each.
     blocks = minimum(
         rows * (batch.capacity // MOST_SLOTS if splits else 1), maximum(resident, minimum(rows, 2 * resident))
     )

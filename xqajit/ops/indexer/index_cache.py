@@ -14,16 +14,16 @@ SCALE_BYTES = 4
 @dataclass(frozen=True)
 class IndexCache:
     view: View
-    dtype: str  # as specs name it
+    dtype: str  # Specs use the same name.
 
     @property
     def byte_strides(self) -> list[int]:
-        """Over pages and their tokens."""
+        """Gives the strides over pages and their tokens."""
         return [stride * self.view.itemsize for stride in self.view.strides[:2]]
 
 
 def packed_alignment(page_size: int) -> int:
-    """Of pages that lie end to end. The keys are a multiple of 16 bytes, so the scales decide."""
+    """Gives the alignment of pages that lie end to end. The keys are a multiple of 16 bytes, so the scales decide."""
     return math.gcd(16, SCALE_BYTES * page_size)
 
 

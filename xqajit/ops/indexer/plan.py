@@ -10,7 +10,7 @@ from xqajit.runtime.params import Block, Params, Strides, member
 from xqajit.runtime.view import View
 
 _TOP_THREADS = 512
-HELD_SCORES = 17 * _TOP_THREADS  # as many as leave room for two blocks on an A100's SM
+HELD_SCORES = 17 * _TOP_THREADS  # So many leave room for two blocks on an A100's SM.
 
 
 class NewKeys(Block):
@@ -19,11 +19,11 @@ class NewKeys(Block):
     tokens: int = member("u32")
     wide: bool = member("int")
     cache: View = member("u8*")
-    cache_strides: Strides = member("i64", 2)  # in bytes
+    cache_strides: Strides = member("i64", 2)  # They are in bytes.
 
 
 class Batch(Block):
-    """What templates/indexer/requests.cuh reads."""
+    """templates/indexer/requests.cuh reads this block."""
 
     ragged: RaggedBatch = member(RaggedBatch)
     seq_lens: View = member("const int*")
@@ -41,10 +41,10 @@ class Scoring(Block):
     weights: View = member("const float*")
     weight_strides: Strides = member("i64", 2)
     cache: View = member("const u8*")
-    cache_strides: Strides = member("i64", 2)  # in bytes
+    cache_strides: Strides = member("i64", 2)  # They are in bytes.
     out: View = member("float*")
     out_strides: Strides = member("i64", 2)
-    met_bad_page: View = member("u32*")  # for each block
+    met_bad_page: View = member("u32*")  # Each block has an entry.
     arrivals: View = member("u32*")
 
 
@@ -55,7 +55,7 @@ class Choosing(Block):
     out_strides: Strides = member("i64", 2)
     k: int = member("int")
     page_size: int = member("u32")
-    candidates: View | None = member("float*")  # k scores for each block, and then as many slots
+    candidates: View | None = member("float*")  # It has k scores for each block, and then as many slots.
     counters: View | None = member("u32*")
 
 

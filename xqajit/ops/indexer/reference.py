@@ -1,4 +1,4 @@
-"""The indexer in float64, for sound lengths, offsets and pages."""
+"""Computes the indexer in float64, for valid lengths, offsets and pages."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,14 +13,14 @@ NO_SLOT, BAD_SLOT = -1, -(2**31)
 
 
 def quantized(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The e4m3 values and the scales of `keys [..., D]`. The format defines both in float32."""
+    """Gives the e4m3 values and the scales of `keys [..., D]`. The format defines both in float32."""
     real = keys.astype(np.float32)
     scales = np.maximum(np.abs(real).max(axis=-1), np.float32(1e-4)) / np.float32(448)
     return (real / scales[..., None]).astype(dtypes.NUMPY[PACKED]), scales
 
 
 def packed(keys: np.ndarray) -> np.ndarray:
-    """`keys [pages, page_size, D]` as a packed cache. A key of NaN stays one."""
+    """Turns `keys [pages, page_size, D]` into a packed cache. A key of NaN stays one."""
     pages, page_size, size = keys.shape
     values, scales = quantized(keys)
     parts = values.view(np.uint8).reshape(pages, page_size * size), scales.view(np.uint8)
@@ -28,7 +28,7 @@ def packed(keys: np.ndarray) -> np.ndarray:
 
 
 def held_keys(cache: np.ndarray) -> np.ndarray:
-    """What a cache of either format holds, as `[pages, page_size, D]`."""
+    """Gives what a cache of either format holds, as `[pages, page_size, D]`."""
     if cache.dtype != np.uint8:
         return cache.astype(np.float64)
     pages, page_size, width = cache.shape
@@ -41,7 +41,7 @@ def held_keys(cache: np.ndarray) -> np.ndarray:
 def query_positions(
     leading: tuple[int, ...], seq_lens: np.ndarray, q_offsets: np.ndarray | None
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
-    """Each query that is no padding: its index in q's leading axes, its sequence, and how many keys it sees."""
+    """For each query that is no padding, gives its index in q's leading axes, its sequence and its visible keys."""
     for sequence, length in enumerate(seq_lens.tolist()):
         rows: list[tuple[int, ...]] = [(sequence, *token) for token in np.ndindex(leading[1:])]
         if q_offsets is not None:

@@ -1,4 +1,4 @@
-"""How `index_scores` divides its work within a block, of which each SM has one."""
+"""Says how `index_scores` divides its work within a persistent block, of which each SM has one."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,11 +11,11 @@ from xqajit.ops.indexer.spec import IndexScoresSpec
 from xqajit.ops.runs import round_up
 
 WARP_KEYS, TILE_KEYS = 32, 128
-FINDINGS_BYTES = 256  # the survey's
+FINDINGS_BYTES = 256  # The survey keeps its findings in this much shared memory.
 _PANEL_BYTES = 128
 _MOST_QUERIES = 16
-_MULTIPLY_FP8 = 89, 90, 120, 121  # on sm_100, ptxas widens both operands for each mma.sync
-_MOST_KEY_REGISTERS_OF_THREE = 64  # in a block of three warpgroups
+_MULTIPLY_FP8 = 89, 90, 120, 121  # On sm_100, ptxas widens both operands for each mma.sync.
+_MOST_KEY_REGISTERS_OF_THREE = 64  # This limit holds in a block of three warpgroups.
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Tiling:
     spec: IndexScoresSpec
     arch: Arch
     warpgroups: int
-    queries: int = 1  # that a block holds, and multiplies with each key that it loads
+    queries: int = 1  # A block holds this many, and multiplies them with each key that it loads.
 
-    item_keys = 4 * TILE_KEYS  # staging an item's queries takes about as long as so many keys
+    item_keys = 4 * TILE_KEYS  # Staging an item's queries takes about as long as so many keys.
 
     @property
     def family(self) -> str:
@@ -33,7 +33,7 @@ class Tiling:
 
     @property
     def operand(self) -> str:
-        """The type that the tensor cores multiply."""
+        """The tensor cores multiply this type."""
         spec = self.spec
         if not spec.is_packed:
             return str(spec.kv_dtype)
@@ -54,13 +54,13 @@ class Tiling:
 
     @property
     def strip(self) -> int:
-        """The heads of one product. wgmma needs a wide one to reach its rate, and mma.sync does not."""
+        """One product takes this many heads. wgmma needs a wide one to reach its rate, and mma.sync does not."""
         widest = 64 if self.arch.has_wgmma else 32
         return max(heads for heads in range(16, widest + 1, 16) if self.padded_heads % heads == 0)
 
     @property
     def parts(self) -> int:
-        """The lanes that stage one head."""
+        """This many lanes stage one head."""
         return max(2, 1 << (self.spec.head_size // 16 - 1).bit_length())
 
     @property
@@ -73,8 +73,8 @@ class Tiling:
 
     @property
     def key_cost(self) -> int:
-        """The time to fetch a key from DRAM beyond that of its first product, in products with one query."""
-        flops_per_byte = 300 if self.arch.number in (90, 100, 103) else 150  # in 16 bits, at the chip's peak rates
+        """Gives the time to fetch a key from DRAM beyond that of its first product, in products with one query."""
+        flops_per_byte = 300 if self.arch.number in (90, 100, 103) else 150  # These are for 16 bits, at peak rates.
         fetch = flops_per_byte * dtypes.itemsize(str(self.spec.kv_dtype))
         return max(0, round(fetch / (self.padded_heads * dtypes.itemsize(self.operand))) - 1)
 
@@ -101,7 +101,7 @@ class Tiling:
 
 
 def choose_tiling(spec: IndexScoresSpec, arch: Arch) -> Tiling:
-    """The most warpgroups that leave room for two queries, and then the most queries."""
+    """Takes the most warpgroups that leave room for two queries, and then the most queries."""
     for fewest, warpgroups in (2, 3), (2, 2), (1, 2), (1, 1):
         tiling = Tiling(spec, arch, warpgroups, fewest)
         if tiling.fits:

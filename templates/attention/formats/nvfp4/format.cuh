@@ -1,20 +1,21 @@
-{# Cache format: e2m1 with an e4m3 scale for each 16. Their products are exact in f16. docs/kernel.md lists what a format defines. #}
+{# This cache format has e2m1 values with an e4m3 scale for each 16. Their products are exact in f16. docs/kernel.md lists
+   what a format defines. #}
 {% include "common/pairs.cuh" %}
 
 {% include "ptx/bits.cuh" %}
 
-// A stored value, times its block's scale, divided by the operand that it widens to.
+// A stored value times its block's scale is this many times the operand that it widens to.
 constexpr float WIDENING_LOSS = {{ 1 if arch.has_fp4_cvt else 2 ** 14 }};
 {% include "attention/formats/scaled.cuh" %}
 
 // A word of scales serves 64 elements. In a stage those words follow their tile, with gaps that spread them over the banks.
 constexpr int WORD_ELEMENTS = 4 * BLOCK;
 using ScaleWords = u32[TILE + (KEY_SIZE <= 128 ? 16 : 8)];
-// Tokens 8 apart are neighbours there, since a lane needs both.
+// The scale words of tokens that are 8 apart are neighbours, since a lane needs both.
 INLINE u32 scale_word_of(u32 token) { return token & -16 | token % 8 * 2 | token / 8 % 2; }
 static_assert(KEY_SIZE % WORD_ELEMENTS == 0 && VALUE_SIZE % WORD_ELEMENTS == 0, "scales are copied in words");
 
-// Four e4m3 to two pairs of f16.
+// Converts four e4m3 values to two pairs of f16.
 INLINE uint2 widen_scales(u32 bytes) {
 {% if arch.has_fp8_cvt %}
   return e4m3x4_to_f16(bytes);

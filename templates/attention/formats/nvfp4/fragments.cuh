@@ -1,6 +1,6 @@
 {# Widens the words that one ldmatrix brings: 16 tokens by 64 elements, in four matrices. #}
 struct Widener {
-  u32 scales[4];  // a pair for each matrix
+  u32 scales[4];  // Each matrix has a pair of scales.
 
   template <class Words> static INLINE Words words_at(const u8* scales, int first, u32 token, int element) {
     return *reinterpret_cast<const Words*>(reinterpret_cast<const ScaleWords*>(scales)[element / WORD_ELEMENTS] + first + scale_word_of(token));

@@ -3,13 +3,13 @@
 constexpr int MOST_WORDS = (KEY_PADDED > VALUE_PADDED ? KEY_PADDED : VALUE_PADDED) / WORD_ELEMENTS;
 constexpr int JOINT_PASSES = 2 * MOST_WORDS <= LANES && PAGE_PASSES % 2 == 0 ? 2 : 1, WORD_LANES = LANES / JOINT_PASSES;
 
-// A lane's word, and by how many passes it is ahead.
-INLINE u32 word_of(Berth own, int turn) { return turn * WORD_LANES + own.part % WORD_LANES; }
-INLINE u32 lead_of(Berth own) { return own.part / WORD_LANES; }
+// These give a lane's scale word, and by how many passes the lane is ahead.
+INLINE u32 word_of(LoadPosition own, int turn) { return turn * WORD_LANES + own.part % WORD_LANES; }
+INLINE u32 lead_of(LoadPosition own) { return own.part / WORD_LANES; }
 
-template <class Layout> INLINE u32 place_of_scales(Berth own, int pass, int turn) {
+template <class Layout> INLINE u32 place_of_scales(LoadPosition own, int pass, int turn) {
 {% if tiling.widens_tiles %}
-  return (own.chunk<Layout>(pass) ^ 16) + 4 * turn;  // free until the values are widened
+  return (own.chunk<Layout>(pass) ^ 16) + 4 * turn;  // This space is free until the values are widened.
 {% else %}
   return Layout::BYTES + word_of(own, turn) * sizeof(ScaleWords) + 4 * scale_word_of(own.row + (pass + lead_of(own)) * AT_ONCE);
 {% endif %}
@@ -20,7 +20,7 @@ struct Fetch : RowFetch {
 
   INLINE void aim(const Params& p, const Item& item, const Tile& tile) {
     RowFetch::aim(p, item, tile);
-    const Berth own;
+    const LoadPosition own;
 {% for _, side, _, _, _ in sides %}
     {{ side }}_blocks = start_of(item, p.{{ side }}_blocks + 4 * word_of(own, 0) + lead_of(own) * AT_ONCE * p.{{ side }}_block_strides[1],
         p.{{ side }}_block_strides, own);
@@ -29,7 +29,7 @@ struct Fetch : RowFetch {
 
   // Gives each of this lane's words its pass, its turn, its address, and whether it is to be read.
   template <int SIZE, int PADDED, class Visit>
-  INLINE void for_each_word(const Params& p, Berth own, const u8* base, const i64 (&strides)[3], Visit visit) const {
+  INLINE void for_each_word(const Params& p, LoadPosition own, const u8* base, const i64 (&strides)[3], Visit visit) const {
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass += JOINT_PASSES) {
       const u32 lookup = pass / PAGE_PASSES, page = pages.page(lookup), later = pass % PAGE_PASSES * AT_ONCE;
@@ -44,7 +44,7 @@ struct Fetch : RowFetch {
   }
 {% for name, side, layout, size, padded in sides %}
 
-  INLINE void copy_{{ name }}(const Params& p, Berth own, int stage) const {
+  INLINE void copy_{{ name }}(const Params& p, LoadPosition own, int stage) const {
     RowFetch::copy_{{ name }}(p, own, stage);
     for_each_word<{{ size }}, {{ padded }}>(p, own, {{ side }}_blocks, p.{{ side }}_block_strides, [&](int pass, int turn, const u8* from, bool live) {
       copy_async<4>(shared_address({{ name }}_in(stage)) + place_of_scales<{{ layout }}>(own, pass, turn), from, live ? 4 : 0);
@@ -53,7 +53,7 @@ struct Fetch : RowFetch {
 {% endfor %}
 {% if tiling.prefetches_tiles %}
 
-  INLINE void prefetch(const Params& p, Berth own) const {
+  INLINE void prefetch(const Params& p, LoadPosition own) const {
     RowFetch::prefetch(p, own);
   {% for _, side, _, size, _ in sides %}
     for_each_word<{{ size }}, {{ size }}>(p, own, {{ side }}_blocks, p.{{ side }}_block_strides, [](int, int, const u8* from, bool live) {
@@ -68,7 +68,7 @@ struct Fetch : RowFetch {
 {% include "attention/formats/in_place.cuh" %}
 
 // A lane has one block of each panel.
-template <class Layout, int PADDED> INLINE void widen_blocks(Berth own, int first_pass, u8* memory) {
+template <class Layout, int PADDED> INLINE void widen_blocks(LoadPosition own, int first_pass, u8* memory) {
   constexpr int TURNS = (PADDED / WORD_ELEMENTS + WORD_LANES - 1) / WORD_LANES;
   static_assert(PANEL_ELEMENTS == WORD_ELEMENTS && TURNS <= 4, "a panel has a word of scales, and a chunk holds a lane's");
   u32 words[TURNS] = {};
@@ -85,7 +85,7 @@ template <class Layout, int PADDED> INLINE void widen_blocks(Berth own, int firs
     });
 }
 
-INLINE void widen_stage(Berth own, int stage) {
+INLINE void widen_stage(LoadPosition own, int stage) {
 #pragma unroll 1
   for (int pass = 0; pass < PASSES; pass += JOINT_PASSES) {
     widen_blocks<KeyTile, KEY_PADDED>(own, pass, keys_in(stage));

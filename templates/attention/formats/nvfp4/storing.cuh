@@ -1,4 +1,4 @@
-{# How a new token is stored. Neighbouring lanes take the bytes of a block, and agree on its scale. #}
+{# Encodes and stores a new token. Neighbouring lanes take the bytes of a block, and agree on its scale. #}
 {% from "common/rotated_element.cuh" import rotated_element %}
 {% if shape.rope_style != "none" %}
 {{ rotated_element(shape.rope_style) }}
@@ -40,7 +40,7 @@ INLINE void put_{{ name }}s(const NewPair& pair, int row, u8* tile) {
 }
 
 INLINE void store_{{ name }}s(const Params& p, const Item& item, const NewPair& pair, int page, int token) {
-  volatile u8 *bytes = p.{{ side }}, *scales = p.{{ side }}_blocks;  // sequences that share a prompt may each bring its tokens
+  volatile u8 *bytes = p.{{ side }}, *scales = p.{{ side }}_blocks;  // Sequences that share a prompt may each store its tokens.
   bytes[cache_offset(item, p.{{ side }}_strides, page, token) + pair.number] = pair.byte;
   if (pair.leads_block())
     scales[cache_offset(item, p.{{ side }}_block_strides, page, token) + pair.number / (BLOCK / 2)] = pair.scale;

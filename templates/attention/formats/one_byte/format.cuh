@@ -1,9 +1,11 @@
-{# Cache format: e4m3, e5m2 or int8, with a scale for each KV head. docs/kernel.md lists what a format defines. #}
-// A stored value divided by the operand that it widens to.
+{# This cache format has e4m3, e5m2 or int8 values, with a scale for each KV head. docs/kernel.md lists what a format
+   defines. #}
+// A stored value is this many times the operand that it widens to.
 constexpr float WIDENING_LOSS = {{ 256 if shape.cache.dtype == "float8_e4m3" and not arch.has_fp8_cvt else 1 }};
 {% include "attention/formats/scaled.cuh" %}
 
-// Four stored bytes to two pairs of f16, exactly. Keys pair neighbours; values, read transposed, pair bytes 0 with 2.
+// Converts four stored bytes exactly to two pairs of f16. Keys pair neighbours. Values are read transposed, and pair byte 0
+// with byte 2.
 {% if shape.cache.dtype == "float8_e4m3" and arch.has_fp8_cvt %}
 INLINE uint2 widen_keys(u32 bytes) { return e4m3x4_to_f16(bytes); }
 INLINE uint2 widen_values(u32 bytes) { return widen_keys(__byte_perm(bytes, 0, 0x3120)); }
@@ -25,6 +27,6 @@ INLINE uint2 widen_values(u32 bytes) { return {widen_pair<0, 2>(bytes), widen_pa
 {% endif %}
 {% if tiling.widens_fragments %}
 
-// The elements of 16 that go with the pair which a lane widens from its word of a key.
+// Returns the two of a query's 16 elements that go with the pair which a lane widens from its word of a key.
 INLINE u32 query_pair(const u32 (&pairs)[8], int word, int pair) { return pairs[2 * word + pair]; }
 {% endif %}

@@ -8,7 +8,7 @@ INLINE WidePart widen_part(uint4 bytes) {
   return { {x.x, x.y, y.x, y.y}, {z.x, z.y, w.x, w.y} };
 }
 
-INLINE void widen_stage(Berth own, int stage) {
+INLINE void widen_stage(LoadPosition own, int stage) {
   const auto widen = [](int, uint4 bytes) { return widen_part(bytes); };
 #pragma unroll
   for (int pass = 0; pass < PASSES; ++pass) {

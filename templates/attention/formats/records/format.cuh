@@ -1,4 +1,4 @@
-{# Cache format: DeepSeek's record. docs/kernel.md lists what a format defines. #}
+{# This cache format is DeepSeek's fp8 record. docs/kernel.md lists what a format defines. #}
 {% include "attention/formats/plain/format.cuh" %}
 
 {% include "common/records.cuh" %}
@@ -10,10 +10,10 @@ static_assert(KEY_SIZE == LATENT_SIZE || KEY_SIZE == LATENT_SIZE + ROTARY_SIZE, 
 
 // Moving an e4m3's bits into a bfloat16 makes it 2^120 too small, which the scale puts right. No conversion is as quick.
 constexpr float SHORTFALL = 0x1p120f;
-// What is left to multiply a widened group by, where its scale has no room for that.
+// Returns the factor that a widened group still lacks, where its scale is too large to include it.
 INLINE float shortfall_of(float scale) { return fabsf(scale) < 128 ? 1 : SHORTFALL; }
 
-// The scale as the sum of two bfloat16, so that each product is rounded once.
+// Returns the scale as the sum of two bfloat16 values, so that each product is rounded once.
 INLINE u32 prepare_scale(float scale) {
   const float whole = fabsf(scale) < 128 ? scale * SHORTFALL : scale;
   return pack2<bf16>(whole, whole - to_float(from_float<bf16>(whole)));
@@ -21,7 +21,7 @@ INLINE u32 prepare_scale(float scale) {
 
 INLINE void widen_latents(u32 (&wide)[8], uint4 bytes, u32 scale) {
   const u32 words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
-  u32 carries = 0;  // out of the code of NaN, which would otherwise read as 480
+  u32 carries = 0;  // The code of NaN carries. It would otherwise read as 480.
 #pragma unroll
   for (int i = 0; i < 4; ++i) carries |= (words[i] & 0x7f7f7f7f) + 0x01010101;
   const u32 most = __byte_perm(scale, 0, 0x1010), rest = carries & 0x80808080 ? 0x7fff7fff : __byte_perm(scale, 0, 0x3232);
@@ -35,7 +35,7 @@ INLINE void widen_latents(u32 (&wide)[8], uint4 bytes, u32 scale) {
 
 INLINE u32 prepare_scale(float scale) { return __float_as_uint(scale); }
 
-// In float32, since float16 cannot hold every scale.
+// This multiplies in float32, since float16 cannot hold every scale.
 INLINE void widen_latents(u32 (&wide)[8], uint4 bytes, u32 scale) {
   const u32 words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
 #pragma unroll

@@ -4,7 +4,7 @@ static_assert(LANES == GROUPS && PANEL_ELEMENTS == ROTARY_SIZE, "a lane has a sc
 constexpr int LATENT_PANELS = LATENT_SIZE / PANEL_ELEMENTS;
 
 struct Fetch : RowFetch {
-  INLINE void copy_keys(const Params& p, Berth own, int stage) const {
+  INLINE void copy_keys(const Params& p, LoadPosition own, int stage) const {
     for_each_pass(p, k, p.k_strides, [&](int pass, const u8* from, bool live) {
       const u32 early = shared_address(keys_in(stage)) + own.chunk<KeyTile>(pass), late = early ^ 16, size = live ? 16 : 0;
       copy_row<KeyTile, LATENT_SIZE, LATENT_SIZE>(own, early, from, live);
@@ -21,7 +21,7 @@ struct Fetch : RowFetch {
 {% include "attention/formats/in_place.cuh" %}
 
 // Rewrites this thread's 16 wide elements of a panel, a pair at a time.
-template <class Edit> INLINE void edit_part(Berth own, int pass, int panel, u8* memory, Edit edit) {
+template <class Edit> INLINE void edit_part(LoadPosition own, int pass, int panel, u8* memory, Edit edit) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     uint4& x = *reinterpret_cast<uint4*>(memory + panel * KeyTile::PANEL_BYTES + (own.chunk<KeyTile>(pass) ^ half * 16));
@@ -29,7 +29,7 @@ template <class Edit> INLINE void edit_part(Berth own, int pass, int panel, u8* 
   }
 }
 
-INLINE void widen_stage(Berth own, int stage) {
+INLINE void widen_stage(LoadPosition own, int stage) {
   u8* keys = keys_in(stage);
   const auto of_group = [](int panel) { return panel * PANEL_ELEMENTS / GROUP_SIZE; };
 #pragma unroll 1

@@ -2,7 +2,7 @@
 INLINE void prefetch_bookkeeping(const Params& p) {
   if (warp() != 1) return;
   const u32 block = blockIdx.y * gridDim.x + blockIdx.x;
-{% if not tiling.merges_apart %}
+{% if not tiling.separate_merge_launch %}
   if (p.counters) prefetch_to_l2(p.counters + 4 * block);
 {% endif %}
 {% if shape.has_table_rows %}
@@ -12,9 +12,9 @@ INLINE void prefetch_bookkeeping(const Params& p) {
   const u32 row = sector & (1 << row_bits) - 1, column = (sector >> row_bits) * SECTOR_ENTRIES;
   if (row < p.requests && column < columns) prefetch_to_l2(p.page_table + row * p.table_stride + column);
   {% if tiling.family == "mma" %}
-  // If requests are dealt, the block's own number is that of its first.
+  // Under round robin, a block's first request has the block's own number.
 #pragma unroll
-  for (u32 turn = 0, request = blockIdx.y; turn < 2; ++turn, request += p.dealt_shares)
+  for (u32 turn = 0, request = blockIdx.y; turn < 2; ++turn, request += p.round_robin_shares)
     if (request < p.requests && lane() < columns) prefetch_entry_to_l1(p, request, lane(), turn);
   {% endif %}
 {% endif %}

@@ -1,4 +1,4 @@
-{# One look at every request before the work is divided. All blocks come to the same result. #}
+{# The survey looks at every request once, before the work is divided. All blocks come to the same result. #}
 {% include "attention/schedule/requests/prefetch.cuh" %}
 
 // A request has one row tile, so it is one item for each KV head.
@@ -10,7 +10,7 @@ INLINE Item item_of(const Params& p, const Request& request) {
 
 // The survey leaves the first items in the last stage, so that the first list need not work them out again.
 struct alignas(16) KeptItem : Item {
-  int padding[(16 - sizeof(Item) % 16) / 4];  // named, so that it is written: vector loads read it
+  int padding[(16 - sizeof(Item) % 16) / 4];  // Vector loads read the padding, so it has a name and gets written.
 };
 constexpr int KEPT_ITEMS = sizeof(Shared::stages[0]) / sizeof(KeptItem);
 INLINE KeptItem* kept_items() { return reinterpret_cast<KeptItem*>(shared().stages[STAGES - 1]); }
@@ -30,8 +30,8 @@ struct Idle {
   INLINE void operator()() const {}
 };
 
-// Called by the whole block. Each warp sees all of a small batch, and so needs no barrier.
-// `first_thing` runs as soon as the first lengths are there.
+// The whole block calls this. Each warp sees all of a small batch, and so needs no barrier. `first_thing` runs as soon as the
+// first lengths have arrived.
 template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Action first_thing = {}) {
   Survey survey = {0, 0, 0, 0, p.requests};
   count_rising_offsets(p);
@@ -41,7 +41,7 @@ template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Ac
   const auto read = [&](int request) { return read_request(p, min(request, p.requests - 1)); };
   prefetch_bookkeeping(p);
   Request next, after_next = {};
-  if (p.requests > THREADS) next = read(own), after_next = read(own + THREADS);  // in one round trip
+  if (p.requests > THREADS) next = read(own), after_next = read(own + THREADS);  // Both take one round trip.
   else next = read(own);
   first_thing();
 #pragma unroll 1
@@ -57,7 +57,7 @@ template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Ac
 {% endif %}
   }
 {% if tiling.uses_tma %}
-  fence_async_proxy();  // before TMA fills the stages
+  fence_async_proxy();  // TMA fills the stages next.
 {% endif %}
   survey = tally_warp(survey);
   if (is_small) {

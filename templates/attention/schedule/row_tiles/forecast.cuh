@@ -1,18 +1,19 @@
-{# Chooses how the row tiles of a request find each other's keys in L2: as siblings on shares, or dealt out whole. #}
-constexpr int DEALT = 0;  // in place of a number of siblings
-constexpr float DRAM_PRICE = 0.4f;  // of reading a tile anew, in units of the time that a block spends on it
-constexpr float DEAL_BONUS = 1.06f;  // dealt items need no merge, and their time is an upper bound
+{# Chooses how the row tiles of a request find each other's keys in L2: as siblings under stream-K, or whole and round
+   robin. #}
+constexpr int ROUND_ROBIN = 0;  // This stands in place of a number of siblings.
+constexpr float DRAM_PRICE = 0.4f;  // Reading a tile from DRAM costs this fraction of the time that a block spends on it.
+constexpr float ROUND_ROBIN_BONUS = 1.06f;  // Whole items need no merge, and their time is an upper bound.
 
-INLINE u32 row_tiles_of(const Request& r) { return (u32(r.queries) * GROUP + ROWS - 1) / ROWS; }
-// A deal is a KV head's longest and shortest row tile, or the next two, so that a request's deals cost the same.
-INLINE u32 deals_of(u32 row_tiles) { return (row_tiles + 1) / 2 * KV_HEADS; }
+INLINE u32 row_tiles_of(const Request& r) { return (u32(r.queries) * GQA_GROUP + ROWS - 1) / ROWS; }
+// A pair is a KV head's longest and shortest row tile, or the next two, so that a request's pairs all cost the same.
+INLINE u32 pairs_of(u32 row_tiles) { return (row_tiles + 1) / 2 * KV_HEADS; }
 
-// Estimated times, in tiles. Each lane has its own number of siblings in mind.
+// A forecast holds estimated times, in tiles. Each lane makes one for another number of siblings.
 struct Forecast {
-  float line;            // the length of the line of costs
-  float deals, dearest;  // their number, and the largest cost of one
-  float rounds;          // the time if each request were dealt out by itself
-  float passes;          // over a KV head's keys, when dealt: one for each half of a deal
+  float line;            // This is the length of stream-K's line of costs.
+  float pairs, costliest;  // These are the number of pairs, and the largest cost of one.
+  float rounds;          // This is the time if each request went round robin by itself.
+  float passes;          // Round robin reads a KV head's keys once for each half of a pair.
 
   static INLINE u32 siblings() { return lane() + 1; }
 
@@ -24,33 +25,33 @@ struct Forecast {
   }
 
   INLINE void add(const Forecast& other) {
-    line += other.line, deals += other.deals, dearest = fmaxf(dearest, other.dearest);
+    line += other.line, pairs += other.pairs, costliest = fmaxf(costliest, other.costliest);
     rounds += other.rounds, passes += other.passes;
   }
 
   // Adds the request of each lane that is served.
   INLINE void add_warp(const Params& p, const Request& r, bool served) {
-    const float own_cost = mean_cost(p, r), skew = p.causal ? 0.5f * ROWS / GROUP / TILE : 0;
+    const float own_cost = mean_cost(p, r), skew = p.causal ? 0.5f * ROWS / GQA_GROUP / TILE : 0;
 #pragma unroll 1
     for (u32 left = __ballot_sync(ALL_LANES, served); left; left &= left - 1) {
       const u32 row_tiles = __shfl_sync(ALL_LANES, row_tiles_of(r), __ffs(left) - 1);
-      const float cost = __shfl_sync(ALL_LANES, own_cost, __ffs(left) - 1), deal = cost * min(row_tiles, 2);
+      const float cost = __shfl_sync(ALL_LANES, own_cost, __ffs(left) - 1), pair_cost = cost * min(row_tiles, 2);
       const auto parts = [](float all, float each) { return ceilf((all - 0.5f) * reciprocal_fast(each)); };
-      const float slot = cost + skew * (min(siblings(), row_tiles) - 1);  // siblings all go as far as the last one
-      add({parts(row_tiles, siblings()) * slot, float(deals_of(row_tiles)), deal,
-           parts(deals_of(row_tiles), gridDim.x) * deal, deal});
+      const float slowest = cost + skew * (min(siblings(), row_tiles) - 1);  // Siblings all go as far as the last one.
+      add({parts(row_tiles, siblings()) * slowest, float(pairs_of(row_tiles)), pair_cost,
+           parts(pairs_of(row_tiles), gridDim.x) * pair_cost, pair_cost});
     }
   }
 
   INLINE int best_siblings(const Params& p) const {
     const float shares = floorf((gridDim.x / KV_HEADS + 0.5f) * reciprocal_fast(siblings()));
     const float per_block = reciprocal_fast(gridDim.x), read_price = DRAM_PRICE * KV_HEADS * per_block;
-    const float dealt_time = fminf(rounds, ceilf((deals - 0.5f) * per_block) * dearest) + passes * read_price;
+    const float round_robin_time = fminf(rounds, ceilf((pairs - 0.5f) * per_block) * costliest) + passes * read_price;
     float time = ITEM_COST + line * (reciprocal_fast(shares) + read_price);
     if (siblings() > p.most_siblings) time = INF;
     // Positive floats are in the order of their bits, and a few of those can carry the lane.
     const u32 best = __reduce_min_sync(ALL_LANES, __float_as_uint(time) & ~31 | lane());
-    const bool deal = p.must_deal || (p.row_tiles > 1 && dealt_time < DEAL_BONUS * __uint_as_float(best));
-    return deal ? DEALT : best % 32 + 1;
+    const bool round_robin = p.force_round_robin || (p.row_tiles > 1 && round_robin_time < ROUND_ROBIN_BONUS * __uint_as_float(best));
+    return round_robin ? ROUND_ROBIN : best % 32 + 1;
   }
 };

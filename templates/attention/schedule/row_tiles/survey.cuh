@@ -1,18 +1,18 @@
-{# One look at every request before the work is divided. All blocks come to the same result. #}
+{# The survey looks at every request once, before the work is divided. All blocks come to the same result. #}
 struct Survey {
-  int requests;  // those before the first bad offset
+  int requests;  // This many come before the first bad offset.
   bool has_work;
   int siblings;
 };
 
 {% include "attention/schedule/row_tiles/forecast.cuh" %}
 
-// Called by the whole block.
+// The whole block calls this.
 INLINE Survey survey_requests(const Params& p) {
   Survey survey = {p.requests, true, 1};
   forget_checked_request();
   count_rising_offsets(p);
-  if ({{ "!p.offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.must_deal) return survey;
+  if ({{ "!p.offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.force_round_robin) return survey;
   struct Findings {
     int requests;
     Forecast forecasts[32];

@@ -1,4 +1,4 @@
-"""What the planner asks of a kernel family."""
+"""Defines what the planner asks of a kernel family."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ from xqajit.ops.attention.tiling import Tiling
 
 
 class Family(ABC):
-    name: ClassVar[str]  # also its folder in templates/attention
-    chips: ClassVar[str]  # for messages
-    features: ClassVar[frozenset[Feature]]  # the blocks of those that it serves; it refuses any other
-    extra_stages: ClassVar[int] = 0  # beyond those that keep the loads in flight
+    name: ClassVar[str]  # This also names its folder in templates/attention.
+    chips: ClassVar[str]  # Error messages name these.
+    features: ClassVar[frozenset[Feature]]  # It serves the features of these blocks, and refuses any other.
+    extra_stages: ClassVar[int] = 0  # It needs these beyond the stages that keep the loads in flight.
 
     def obstacle(self, shape: AttentionShape, arch: Arch) -> str | None:
         if not self.runs_on(arch):
@@ -27,12 +27,12 @@ class Family(ABC):
 
     @abstractmethod
     def advantage(self, shape: AttentionShape) -> str | None:
-        """Why `auto` should take it before the later families, if it should."""
+        """Says why `auto` should take this family before the later ones, or gives None."""
 
     @abstractmethod
     def tilings(self, shape: AttentionShape) -> Iterable[Tiling]:
-        """Those that fit a thread's registers, the best first."""
+        """Gives the tilings that fit a thread's registers, the best first."""
 
     @abstractmethod
     def most_blocks(self, tiling: Tiling) -> int:
-        """That an SM's registers hold."""
+        """An SM's registers hold this many blocks of the tiling."""

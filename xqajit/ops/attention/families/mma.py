@@ -1,4 +1,4 @@
-"""cp.async, ldmatrix and mma.sync, by all warps alike."""
+"""In the mma family, all warps alike load with cp.async and multiply with ldmatrix and mma.sync."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from xqajit.ops.attention.features import features_of
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, REGISTERS_PER_SM, Tiling
 
-_STAGE_BYTES = 36 * KIB  # small enough for two blocks on an SM, so that one's epilogue hides behind the other's loads
-_OTHER_REGISTERS = 95  # of a thread, beside its accumulators
+_STAGE_BYTES = 36 * KIB  # Two blocks then fit on an SM, and one's epilogue hides behind the other's loads.
+_OTHER_REGISTERS = 95  # A thread needs these beside its accumulators.
 _HUNGRY_FEATURES = frozenset([blocks.Drafts, blocks.NewTokens, blocks.Skipping, blocks.Invariance, blocks.BeamSearch])
 
 
@@ -34,14 +34,14 @@ class MmaTiling(Tiling):
 
     @property
     def column_step_bytes(self) -> int:
-        return PANEL_BYTES if self.column_warps > 1 else 32  # the latter is one ldmatrix
+        return PANEL_BYTES if self.column_warps > 1 else 32  # One ldmatrix brings 32 bytes of a row.
 
     @property
     def widens_fragments(self) -> bool:
-        """But for records, and for 4 bits that many row warps would each widen."""
+        """Narrow caches are widened in registers, except records, and 4 bits that many row warps would each widen."""
         shape = self.shape
         if shape.cache.block_size:
-            return self.row_warps <= 2 or shape.skip_softmax  # whose values come too late for another pass
+            return self.row_warps <= 2 or shape.skip_softmax  # Its values come too late for another pass.
         return shape.cache.needs_widening and blocks.Records not in features_of(shape)
 
     @property
@@ -62,22 +62,22 @@ class MmaTiling(Tiling):
 
     @property
     def preloads_queries(self) -> bool:
-        """Where that takes no more than 16 registers of a thread that has them to spare."""
+        """Queries are preloaded where that takes no more than 16 registers of a thread that has them to spare."""
         is_plain = self.holds_queries and not features_of(self.shape) & {*_HUNGRY_FEATURES, blocks.Rotation}
         return is_plain and self.key_padded <= 128 and self.rows * self.key_padded <= 32 * self.threads
 
     @property
-    def starts_ahead(self) -> bool:
+    def loads_speculatively(self) -> bool:
         return self.shape.has_table_rows and not self.tiled
 
     @property
-    def splits_keys(self) -> bool:
+    def divides_head_dim(self) -> bool:
         """Column warps each multiply a part of q and k, and add their scores up in shared memory."""
         return self.column_warps > 1
 
     @property
     def partial_score_bytes(self) -> int:
-        return 64 * self.warps * self.row_blocks * self.warp_tokens * self.splits_keys
+        return 64 * self.warps * self.row_blocks * self.warp_tokens * self.divides_head_dim
 
     @property
     def query_bytes(self) -> int:
@@ -118,7 +118,7 @@ class Mma(Family):
 
 
 def _preference(tiling: MmaTiling) -> tuple[int, bool, bool]:
-    """Small stages first. Warps that must divide a wide head anyway divide it enough to hold their part of q."""
+    """Small stages go first. Warps that must divide a wide head anyway divide it enough to hold their part of q."""
     rereads_queries = tiling.shape.value_size > 256 and not tiling.holds_queries
     may_spill = len(features_of(tiling.shape) & _HUNGRY_FEATURES) > 2 and tiling.warp_tokens > 32
     return max(tiling.key_tile_bytes + tiling.value_tile_bytes, _STAGE_BYTES), rereads_queries, may_spill
@@ -133,7 +133,7 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
                 tiling = MmaTiling(shape, rows, row_warps, token_warps, column_warps, tile_tokens)
                 if (
                     16 <= tiling.warp_tokens <= 64 // tiling.row_blocks
-                    and tile_tokens * tiling.loader_lanes >= 32 * warps  # each warp's copy instruction is full
+                    and tile_tokens * tiling.loader_lanes >= 32 * warps  # Each warp's copy instruction is full.
                     and tiling.accumulators <= _most_accumulators(shape)
                     and tiling.row_blocks * tiling.warp_columns <= 256
                 ):

@@ -1,4 +1,4 @@
-"""What the families share whose tensor cores read a ring of stages that a producer fills."""
+"""In the warp-specialised families, the tensor cores read a ring of stages that a producer fills."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ from xqajit.ops.attention.families.base import Family
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
 
-WARPGROUP = 128  # threads
-FEWEST_ROWS = 64  # of a product
+WARPGROUP = 128  # A warpgroup has this many threads.
+FEWEST_ROWS = 64  # No product has fewer.
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class PipelineTiling(Tiling):
         return [] if self.gathers else ["keys"] if self.shape.values_in_keys else ["keys", "values"]
 
     @property
-    def parts_values(self) -> bool:
-        """A stage's keys and its values are filled and emptied apart."""
+    def separate_v_barriers(self) -> bool:
+        """Whether a stage's values have full and empty barriers of their own, apart from its keys'."""
         return False
 
     @property

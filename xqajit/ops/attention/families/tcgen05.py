@@ -1,4 +1,4 @@
-"""Blackwell's products in tensor memory, with a producer, two product warps and one or two teams of workers."""
+"""The tcgen05 family is warp-specialised, with a producer, two MMA warps and one or two softmax warpgroups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ class Tcgen05Tiling(PipelineTiling):
     layout = "rows"
 
     @property
-    def teams(self) -> int:
+    def softmax_groups(self) -> int:
         return 32 * self.warps // WARPGROUP
 
     @property
     def row_lanes(self) -> int:
-        """Of tensor memory, and so the threads of a row."""
-        return _TENSOR_LANES * self.teams // self.rows
+        """A row takes this many lanes of tensor memory, and so this many threads."""
+        return _TENSOR_LANES * self.softmax_groups // self.rows
 
     @property
     def own_tokens(self) -> int:
@@ -46,15 +46,15 @@ class Tcgen05Tiling(PipelineTiling):
     # Tensor memory.
 
     def columns_with(self, score_buffers: int) -> int:
-        return self.teams * (self.own_columns + self.tile_tokens // 2) + score_buffers * self.tile_tokens
+        return self.softmax_groups * (self.own_columns + self.tile_tokens // 2) + score_buffers * self.tile_tokens
 
     @property
     def score_buffers(self) -> int:
-        return self.teams if self.columns_with(self.teams) <= _TENSOR_COLUMNS else 1
+        return self.softmax_groups if self.columns_with(self.softmax_groups) <= _TENSOR_COLUMNS else 1
 
     @property
     def holds_queries(self) -> bool:
-        """Where reading them for each small tile would make shared memory the limit, and there is room."""
+        """Queries move to tensor memory if there is room, and reading them for each small tile would be the limit."""
         fits = self.columns_with(1) + self.key_padded // 2 <= _TENSOR_COLUMNS
         return self.rows == _TENSOR_LANES and self.tile_tokens < 128 and fits
 
@@ -71,16 +71,16 @@ class Tcgen05Tiling(PipelineTiling):
 
     @property
     def threads(self) -> int:
-        """The product warps share a warpgroup with a producer that leaves them room."""
-        return WARPGROUP * (self.teams + 1 + self.gathers)
+        """The MMA warps share a warpgroup with a producer that leaves them room."""
+        return WARPGROUP * (self.softmax_groups + 1 + self.gathers)
 
     @property
     def accumulators(self) -> int:
         return self.own_tokens
 
     @property
-    def trades_registers(self) -> bool:
-        return self.teams > 1
+    def reallocates_registers(self) -> bool:
+        return self.softmax_groups > 1
 
     @property
     def worker_registers(self) -> int:
@@ -88,7 +88,7 @@ class Tcgen05Tiling(PipelineTiling):
 
     @property
     def producer_registers(self) -> int:
-        """Of one that gathers."""
+        """A thread of a gathering producer has this many registers."""
         return 104
 
     @property
@@ -97,7 +97,7 @@ class Tcgen05Tiling(PipelineTiling):
 
     @property
     def short_of_registers(self) -> bool:
-        return self.trades_registers
+        return self.reallocates_registers
 
     def is_short_of_exponentials(self, arch: Arch) -> bool:
         """On sm_100 a score's exponential takes as long as its products at head 128. sm_103 is twice as quick."""
@@ -106,7 +106,7 @@ class Tcgen05Tiling(PipelineTiling):
     # The ring.
 
     @property
-    def parts_values(self) -> bool:
+    def separate_v_barriers(self) -> bool:
         """A tile's keys are spent a whole turn before its values, and two stages of 128 tokens are all that fit."""
         return self.uses_tma and self.stages_values
 
@@ -116,7 +116,7 @@ class Tcgen05Tiling(PipelineTiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return 16 * self.stages * self.parts_values + 80  # further barriers
+        return 16 * self.stages * self.separate_v_barriers + 80  # The family has further barriers.
 
 
 class Tcgen05(PipelineFamily):
@@ -131,7 +131,7 @@ class Tcgen05(PipelineFamily):
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
         ]
     )
-    extra_stages = 2  # a stage is held from a tile's first product to its last
+    extra_stages = 2  # A stage is held from a tile's first product to its last.
 
     def runs_on(self, arch: Arch) -> bool:
         return arch.has_tcgen05
@@ -142,7 +142,7 @@ class Tcgen05(PipelineFamily):
         candidates = [(*height, tile_tokens) for height in heights for tile_tokens in (128, 64)]
         for rows, warps, tile_tokens in [*candidates, *[(64, 4, 32)] * (shape.key_size + shape.value_size > 512)]:
             tiling = Tcgen05Tiling(shape, rows, warps, 1, 1, tile_tokens)
-            # A gathering producer's stages are not parted, so it needs more and smaller ones.
+            # A gathering producer has no separate barriers for values, so it needs more and smaller stages.
             if tile_tokens > 64 and (tiling.gathers or shape.reads_for_each_key):
                 continue
             if tiling.own_columns <= _WIDEST_PRODUCT and tiling.columns_with(1) <= _TENSOR_COLUMNS:

@@ -1,4 +1,4 @@
-"""Hopper's warpgroup products, fed by a producer."""
+"""The wgmma family is warp-specialised: a producer feeds Hopper's warpgroup products."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from xqajit.ops.attention.families.pipeline import WARPGROUP, PipelineFamily, Pi
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import Tiling
 
-_REGISTERS_OF_THREE = 504  # one thread of each of three warpgroups
+_REGISTERS_OF_THREE = 504  # One thread of each of three warpgroups has this many in all.
 _MOST_PRODUCT_REGISTERS = 176
 
 
@@ -22,7 +22,7 @@ class WgmmaTiling(PipelineTiling):
         return 32 * self.warps + WARPGROUP
 
     @property
-    def trades_registers(self) -> bool:
+    def reallocates_registers(self) -> bool:
         """Two warpgroups of workers need what the producer can spare."""
         return self.threads > 2 * WARPGROUP
 
@@ -36,7 +36,7 @@ class WgmmaTiling(PipelineTiling):
 
     @property
     def short_of_registers(self) -> bool:
-        return super().short_of_registers or self.gathers or self.trades_registers
+        return super().short_of_registers or self.gathers or self.reallocates_registers
 
     @property
     def shares_weights(self) -> bool:
@@ -48,7 +48,7 @@ class WgmmaTiling(PipelineTiling):
 
     @property
     def overlaps_softmax(self) -> bool:
-        """With the product of the tile before, whose stage it holds meanwhile. Past empty tiles it could not."""
+        """Whether the softmax overlaps the previous tile's product, and so holds its stage. Empty tiles prevent it."""
         return self.stages > 2 and not self.shares_weights and not self.shape.tokens.scattered
 
     @property
@@ -78,7 +78,7 @@ class Wgmma(PipelineFamily):
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
         ]
     )
-    extra_stages = 1  # its workers may hold two
+    extra_stages = 1  # Its workers may hold two stages.
 
     def runs_on(self, arch: Arch) -> bool:
         return arch.has_wgmma
@@ -90,7 +90,8 @@ class Wgmma(PipelineFamily):
                 tiling = WgmmaTiling(shape, rows, rows // 16, 1, column_warps, tile_tokens)
                 # The weights stay in registers beside the scores.
                 beside = tile_tokens // 4 + tile_tokens // 2 * shape.reads_for_each_key
-                if tiling.gathers and tiling.trades_registers and shape.append and shape.draft_mask:
-                    beside += tile_tokens // 4 * (tile_tokens > 64)  # workers with fewer registers, and most to do
+                if tiling.gathers and tiling.reallocates_registers and shape.append and shape.draft_mask:
+                    # These workers have fewer registers, and most to do.
+                    beside += tile_tokens // 4 * (tile_tokens > 64)
                 if tiling.accumulators + beside <= _MOST_PRODUCT_REGISTERS:
                     yield tiling

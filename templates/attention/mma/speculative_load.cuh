@@ -1,11 +1,12 @@
-{# DRAM would idle while the blocks divide the work, so each starts on the request that dealing would give it first. #}
+{# DRAM would idle while the blocks divide the work, so each starts to load the request that round robin would give it
+   first. #}
 // If the work is divided in another way, the tile is in L2 for the block that does take it.
-struct HeadStart {
-  bool is_loading = false;  // into the first stage
-{% if tiling.starts_ahead %}
+struct SpeculativeLoad {
+  bool is_loading = false;  // The copy goes to the first stage.
+{% if tiling.loads_speculatively %}
 
   INLINE void start(const Params& p) {
-    if (blockIdx.y >= min(p.requests, p.sm_shares) || 2 * p.requests < p.sm_shares) return;  // so few requests are seldom left whole
+    if (blockIdx.y >= min(p.requests, p.sm_shares) || 2 * p.requests < p.sm_shares) return;  // So few requests are seldom left whole.
     const Item item = item_of(p, read_request(p, blockIdx.y));
     if (!item.tiles) return;
     Fetch fetch;

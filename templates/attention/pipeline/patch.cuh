@@ -1,17 +1,17 @@
-{# TMA copies whole boxes, so an item's first and last tiles may hold out-of-range tokens. The menders zero their values.
-   Masking replaces such a token's logit, but a weight of 0 would not silence a NaN among its values. #}
+{# TMA copies whole boxes, so an item's first and last tiles may hold out-of-range tokens. The patching threads zero their
+   values. Masking replaces such a token's logit, but a weight of 0 would not silence a NaN among its values. #}
 INLINE void zero_values(int stage, const Tile& tile, int low, int high) {
   constexpr int CHUNKS = ValueTile::PANELS * PANEL;
   const int first = max(low - tile.start, 0), count = min(high - tile.start, TILE) - first;
 #pragma unroll 1
-  for (int i = mender(); i < count * CHUNKS; i += MENDERS)
+  for (int i = patching_thread(); i < count * CHUNKS; i += PATCHING_THREADS)
     *reinterpret_cast<uint4*>(values_in(stage) + ValueTile::chunk(first + u32(i) / CHUNKS, u32(i) % CHUNKS)) = {};
 }
 
-INLINE void mend_tile(const Tile& tile, int stage) {
+INLINE void patch_tile(const Tile& tile, int stage) {
   if (tile.start >= tile.low && tile.start + TILE <= tile.high) return;
   zero_values(stage, tile, tile.start, tile.low);
   zero_values(stage, tile, tile.high, tile.start + TILE);
   fence_async_proxy();
-  sync_menders();
+  sync_patching_threads();
 }
