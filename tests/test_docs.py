@@ -55,6 +55,13 @@ def test_the_page_on_adding_an_op_adds_one(monkeypatch, emulated):
     assert case.error(emulated().kernel(spec)(**case.arguments), case.arguments) == 0
 
 
+def test_the_page_on_adding_a_feature_quotes_lines_that_exist():
+    hunks = re.findall(r"^--- (.*)\n((?: .*\n)+)", "".join(blocks("docs/architecture.md", "diff")), re.MULTILINE)
+    assert hunks
+    for path, quoted in hunks:
+        assert (ROOT / path).read_text().count(re.sub("(?m)^ ", "", quoted)) == 1, (path, quoted)
+
+
 def test_the_api_page_says_what_the_docstrings_say():
     assert make_api.PAGE.read_text(encoding="utf-8") == make_api.page(), "docs/api.md is stale; run `make docs`"
 
