@@ -9,6 +9,7 @@ import pytest
 import xqajit
 from tests.attention.running import check, sample, small
 from tests.conftest import KERNELS
+from tests.marks import slow
 from xqajit.ops.mla.cases import build as build_mla
 from xqajit.ops.sparse.cases import build as build_sparse
 
@@ -81,10 +82,6 @@ ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
 LENS = [2100, 20, 140, *[0] * 40, 3, *[0] * 40, 30]
 # Each warp surveys so few alone. The first batch goes round robin, and the second wastes its speculative load.
 FEW_LENS = [[20, 30, 20], [100, 100, 100, 1500]]
-
-
-def slow(*values, id):
-    return pytest.param(*values, id=id, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

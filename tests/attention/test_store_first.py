@@ -7,15 +7,12 @@ import pytest
 
 import xqajit
 from tests.attention.running import check, decode, sample, small
+from tests.marks import slow
 from xqajit.jit.render import TEMPLATES
 from xqajit.ops.attention.reference import attend, causal_visibility, hide
 from xqajit.ops.cases import relative_error
 
 APPENDING = small(fused_append=True)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +102,9 @@ def test_samples_of_one_prompt_may_all_bring_its_tokens(engine):
     q, k_new, v_new = (np.tile(x, (2, 1, 1)) for x in np.random.default_rng(0).standard_normal((3, 5, 2, 64)))
     q, k_new, v_new = (x.astype(np.float16) for x in (q.repeat(4, 1), k_new, v_new))
     step = {"page_table": np.int32([[0], [0]]), "q_offsets": np.int32([0, 5, 10]), "k_new": k_new, "v_new": v_new}
-    out = xqajit.decode_attention(q, *np.zeros((2, 1, 16, 2, 64), np.float16), np.int32([5, 5]), **step, engine=engine)
+    out = xqajit.decode_attention(
+        q, *np.zeros((2, 1, 16, 2, 64), np.float16), np.int32([5, 5]), **step, max_q_len=5, engine=engine
+    )
     want, _ = attend(q[:5], k_new[:5], v_new[:5], 1 / 8, hide(causal_visibility(5, 5)[0]))
     assert relative_error(out, np.tile(want, (2, 1, 1))) < 2e-3
 
@@ -123,7 +122,7 @@ def packed_step(size, beams=1, rope=None, appends=True):
     return step | ({"k_new": new, "v_new": new} if appends else {}) | ({"beam_indices": own} if beams > 1 else {})
 
 
-@pytest.mark.parametrize("options", [{}, {"beams": 2}, slow({"rope": xqajit.Rope(64), "appends": False})])
+@pytest.mark.parametrize("options", [{}, slow({"beams": 2}), slow({"rope": xqajit.Rope(64), "appends": False})])
 def test_a_packed_batch_reads_as_much_for_each_sequence_at_any_size(emulated, options):
     engine, each = emulated(sm_count=1), []
     for size in 16, 96:
