@@ -5,8 +5,11 @@ import numpy as np
 from xqajit.jit.spec import Spec
 from xqajit.ops.append.spec import AppendMlaSpec, AppendSpec
 from xqajit.ops.concat_mla.spec import ConcatMlaSpec
+from xqajit.ops.conv1d.spec import CausalConv1dSpec
 from xqajit.ops.decode.spec import DecodeSpec
+from xqajit.ops.delta_rule.spec import GatedDeltaRuleSpec
 from xqajit.ops.indexer.spec import AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
+from xqajit.ops.mamba2.spec import Mamba2Spec
 from xqajit.ops.merge.spec import MergeSpec
 from xqajit.ops.mla.spec import MlaSpec
 from xqajit.ops.rope.spec import RopeSpec
@@ -52,6 +55,12 @@ KERNELS: list[tuple[Spec, str]] = [
     (RopeSpec(128), "sm_90a"),
     (RwkvSpec(64), "sm_90a"),
     (RwkvSpec(64, "bfloat16", "gla"), "sm_80"),
+    (GatedDeltaRuleSpec(128), "sm_90a"),
+    (GatedDeltaRuleSpec(128, part="chunks"), "sm_90a"),
+    (GatedDeltaRuleSpec(128, part="scan"), "sm_90a"),
+    (GatedDeltaRuleSpec(128, by_channel=True, part="chunks"), "sm_120"),
+    (Mamba2Spec(64, dtype="float16", part="scan"), "sm_80"),
+    (CausalConv1dSpec(), "sm_90a"),
     (RwkvShiftSpec(), "sm_90a"),
     (RwkvDecaySpec(), "sm_90a"),
     (RwkvGateSpec(), "sm_90a"),

@@ -35,6 +35,7 @@ def run(page):
         "docs/sparse.md",
         "docs/sdpa.md",
         "docs/indexer.md",
+        "docs/recurrent.md",
         "docs/rope.md",
         "docs/onnx.md",
         "docs/switching.md",

@@ -14,8 +14,11 @@ from xqajit.jit.spec import Spec as Spec
 from xqajit.models import read_model as read_model
 from xqajit.ops.append import *
 from xqajit.ops.concat_mla import *
+from xqajit.ops.conv1d import *
 from xqajit.ops.decode import *
+from xqajit.ops.delta_rule import *
 from xqajit.ops.indexer import *
+from xqajit.ops.mamba2 import *
 from xqajit.ops.merge import *
 from xqajit.ops.mla import *
 from xqajit.ops.rope import *

@@ -107,8 +107,21 @@ def _top_slots(counts: Counts) -> Call:
 
 
 def _recurrence(function: Callable[..., Any], counts: Counts, *bonus: Tensor) -> Call:
-    batch = {"offsets": _ints(counts.requests + 1), "state_slots": _ints(counts.requests)}
-    return _call(function, *_empty(4, counts.tokens, 8, 64), *bonus, _floats(16, 8, 64, 64), **batch)
+    return _call(function, *_empty(4, counts.tokens, 8, 64), *bonus, _floats(16, 8, 64, 64), **_with_states(counts))
+
+
+def _with_states(counts: Counts) -> dict[str, Any]:
+    return {"offsets": _ints(counts.requests + 1), "state_slots": _ints(counts.requests), "max_q_len": counts.most}
+
+
+def _delta_rule(counts: Counts) -> Call:
+    tokens = *_empty(3, counts.tokens, 8, _SIZE), *_floats(2, counts.tokens, 8)
+    return _call(xqajit.gated_delta_rule, *tokens, _floats(16, 8, _SIZE, _SIZE), **_with_states(counts))
+
+
+def _mamba2(counts: Counts) -> Call:
+    x, dt, (b, c) = _empty(counts.tokens, 8, 64), _empty(counts.tokens, 8), _empty(2, counts.tokens, 2, _SIZE)
+    return _call(xqajit.mamba2, x, dt, _floats(8), b, c, _floats(16, 8, 64, _SIZE), **_with_states(counts))
 
 
 def _shift(counts: Counts) -> Call:
@@ -145,6 +158,11 @@ OPS: dict[str, Callable[[Counts], Call]] = {
     "`rope_qkv`": lambda n: _call(xqajit.rope_qkv, _empty(n.tokens, 48, _SIZE), _ints(n.tokens), _ROPE, 32, 8),
     "`concat_mla_k`": lambda n: _call(
         xqajit.concat_mla_k, _empty(n.tokens, 16, 192), _empty(n.tokens, 16, 128), _empty(n.tokens, 1, 64)
+    ),
+    "`gated_delta_rule`": _delta_rule,
+    "`mamba2`": _mamba2,
+    "`causal_conv1d`": lambda n: _call(
+        xqajit.causal_conv1d, _empty(n.tokens, 512), _empty(512, 4), _empty(16, 3, 512), **_with_states(n)
     ),
     "`wkv6`": lambda n: _recurrence(xqajit.wkv6, n, _empty(8, 64)),
     "`gated_linear_attention`": partial(_recurrence, xqajit.gated_linear_attention),

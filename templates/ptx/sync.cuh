@@ -9,6 +9,11 @@ template <int ID, int COUNT> INLINE void barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(ID), "n"(COUNT) : "memory");
 }
 
+// Counts towards a barrier without waiting for it.
+template <int ID, int COUNT> INLINE void arrive_at_barrier() {
+  asm volatile("bar.arrive %0, %1;" ::"n"(ID), "n"(COUNT) : "memory");
+}
+
 INLINE void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 // This barrier also tells whether any thread passed true.

@@ -1,6 +1,9 @@
 {% include "rwkv_mix/prelude.cuh" %}
 
-{% include "rwkv/sequences.cuh" %}
+INLINE u32 thread() { return threadIdx.x; }
+{% include "common/lanes.cuh" %}
+
+{% include "recurrent/sequences.cuh" %}
 
 constexpr int MIXES = {{ mixes }};
 
@@ -12,19 +15,17 @@ struct Place {
 
 // Whole warps call this.
 INLINE Place find(const Params& p, u32 row) {
-  int sequence = 0;
-  Place place = {p.pool, NOT_A_NUMBER, 0, row, 0, p.tokens};
-  if (p.offsets) {
-    const int valid = valid_requests(p);
-    const Claimed claimed(p, valid);
-    if (row < claimed.begin || row >= claimed.end) return {p.pool, row < claimed.begin ? 0.f : claimed.after};
-    sequence = request_of_row(p, valid, row);
-    place.begin = offset_at(p, sequence), place.end = offset_at(p, sequence + 1);
-  } else {
-    place.batch = sequence = row / (u32)p.tokens, place.token = row % (u32)p.tokens;
-  }
-  place.slot = claimed_slot(p, sequence);
-  return place;
+  const int valid = valid_sequences(p);
+  Place place = {p.pool};
+  bool is_idle = false;
+  if (p.offsets) fill_idle_rows(p, valid, [&](Token first, u32 count, float value) {
+    if (row - first.row < count) is_idle = true, place.filler = value;
+  });
+  if (is_idle) return place;
+  const Sequence sequence = with_checked_slots(p, Sequence(p, p.offsets ? request_of_row(p, valid, row) : row / (u32)p.tokens));
+  const Token first = sequence.first;
+  const u64 slot = sequence.is_live ? slot_at(p, sequence.index, 0) : p.pool;
+  return {slot, sequence.filler(), first.batch, row - first.batch * p.tokens, first.row, first.row + sequence.count};
 }
 
 template <bool WIDE> INLINE void mix(const Params& p, const Place& place, u32 row, int column) {

@@ -43,6 +43,17 @@ INLINE void add_abt(Accumulator<BLOCKS, COLUMNS>& c, const LeftOperand<T, BLOCKS
   add_abt(c, a, row_major(b), 0);
 }
 
+// c += a bᵀ, where b is in the warp's registers too, with 16 rows.
+template <class T, int BLOCKS, int DEPTH>
+INLINE void add_abt(Accumulator<BLOCKS, 16>& c, const LeftOperand<T, BLOCKS, DEPTH>& a, const LeftOperand<T, 1, DEPTH>& b) {
+#pragma unroll
+  for (int step = 0; step < LeftOperand<T, 1, DEPTH>::STEPS; ++step)
+#pragma unroll
+    for (int n = 0; n < 2; ++n)
+#pragma unroll
+      for (int m = 0; m < BLOCKS; ++m) mma<T>(c.x[m][n], a.x[step][m], b.x[step][0][n], b.x[step][0][2 + n]);
+}
+
 // c += aᵀ b, where a is [DEPTH, 16 BLOCKS] and b is [DEPTH, COLUMNS].
 template <int DEPTH, class T, class LayoutA, class LayoutB, int BLOCKS, int COLUMNS>
 INLINE void add_atb(Accumulator<BLOCKS, COLUMNS>& c, const TileView<T, LayoutA>& a, const TileView<T, LayoutB>& b) {

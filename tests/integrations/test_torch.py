@@ -109,6 +109,21 @@ CASES = {
     "concat_mla_k": lambda: {"k": half(2, 2, 24), "k_nope": half(2, 2, 16), "k_rope": half(2, 1, 8)},
     "wkv6": lambda: recurrence(u=torch.randn(1, 32)),
     "gated_linear_attention": lambda: recurrence(scale=0.5),
+    "gated_delta_rule": lambda: {
+        **{name: torch.rand(1, 2, 1, 16) for name in "qkv"},
+        **{"g": -torch.rand(1, 2, 1), "beta": torch.rand(1, 2, 1), "state": torch.randn(2, 1, 16, 16)},
+        **{"state_slots": integers([1, 0]), "accepted": integers(2), "normalize": True},
+    },
+    "mamba2": lambda: {
+        **{name: torch.rand(1, 2, 1, 16) for name in "xbc"},
+        **{"dt": torch.rand(1, 2, 1), "a": -torch.rand(1), "state": torch.randn(1, 1, 16, 16), "seq_lens": integers(2)},
+    },
+    "causal_conv1d": lambda: {
+        "x": torch.rand(1, 2, 8),
+        "weight": torch.rand(8, 2),
+        "state": torch.rand(1, 1, 8),
+        "activation": None,
+    },
 }
 
 

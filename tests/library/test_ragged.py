@@ -49,17 +49,32 @@ def top_slots(*batch):
     return states(slots, lambda x: x == NO_SLOT, lambda x: x == BAD_SLOT)
 
 
-def recurrent(function, offsets, engine, **own):
-    tokens, state = ones(4, ROWS, 1, 32, dtype=np.float32), ones(REQUESTS, 1, 32, 32, dtype=np.float32)
-    return states(function(*tokens, state=state, offsets=offsets, engine=engine, **own))
+def floats(*shape):
+    return ones(*shape, dtype=np.float32)
 
 
-def wkv6(offsets, engine):
-    return recurrent(xqajit.wkv6, offsets, engine, u=ones(1, 32, dtype=np.float32))
+def recurrent(function, *arrays, **options):
+    def run(offsets, lengths, engine):
+        batch = {"offsets": offsets, "seq_lens": lengths, "engine": engine}
+        return states(function(*(x.copy() for x in arrays), **options, **batch))
+
+    return run
 
 
-def gated_linear_attention(offsets, engine):
-    return recurrent(xqajit.gated_linear_attention, offsets, engine, scale=1)
+WIDE, NARROW, GATES = floats(ROWS, 1, 32), floats(ROWS, 1, 16), floats(ROWS, 1)
+RECURRENT = {
+    "wkv6": recurrent(xqajit.wkv6, *[WIDE] * 4, floats(1, 32), floats(REQUESTS, 1, 32, 32)),
+    "gated_linear_attention": recurrent(xqajit.gated_linear_attention, *[WIDE] * 4, floats(REQUESTS, 1, 32, 32)),
+    "gated_delta_rule": recurrent(
+        xqajit.gated_delta_rule, *[NARROW] * 3, -GATES, GATES / 32, floats(REQUESTS, 1, 16, 16)
+    ),
+    "mamba2": recurrent(xqajit.mamba2, NARROW, GATES, -floats(1), NARROW, NARROW, floats(REQUESTS, 1, 16, 16)),
+    "causal_conv1d": recurrent(xqajit.causal_conv1d, floats(ROWS, 8), floats(8, 2), floats(REQUESTS, 1, 8)),
+}
+
+
+def wkv6_without_lengths(offsets, engine):
+    return RECURRENT["wkv6"](offsets, None, engine)
 
 
 def token_shift(offsets, engine):
@@ -67,8 +82,8 @@ def token_shift(offsets, engine):
     return states(shift(x, state, [lerp], offsets=offsets, engine=engine)[0])
 
 
-WITH_LENGTHS = {run.__name__: run for run in (decode_attention, mla_decode, index_scores, top_slots)}
-WITHOUT_LENGTHS = {"wkv6": wkv6, "gated_linear_attention": gated_linear_attention, "shift": token_shift}
+WITH_LENGTHS = {run.__name__: run for run in (decode_attention, mla_decode, index_scores, top_slots)} | RECURRENT
+WITHOUT_LENGTHS = {"wkv6 without lengths": wkv6_without_lengths, "shift": token_shift}
 
 BATCHES = {
     "full": ([0, 2, 5, 6, 8], "oooooooo"),
@@ -109,4 +124,4 @@ def test_only_lengths_of_0_make_padding_of_bad_offsets(engine, name):
 def test_every_ragged_op_is_here():
     takes = {name: inspect.signature(op.function).parameters for name, op in OPS.items()}
     ragged = {name for name, parameters in takes.items() if {"offsets", "q_offsets"} & set(parameters)}
-    assert ragged == {*WITH_LENGTHS, *WITHOUT_LENGTHS}
+    assert ragged == {*WITH_LENGTHS, "shift"}

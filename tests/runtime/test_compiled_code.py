@@ -35,6 +35,9 @@ SPECS = [
     xqajit.IndexScoresSpec(64, dtype="fp8", page_size=64),
     xqajit.TopSlotsSpec(),
     xqajit.MergeSpec(),
+    *(xqajit.GatedDeltaRuleSpec(128, part=part) for part in ("tokens", "chunks", "scan")),
+    xqajit.Mamba2Spec(48, 32, "float16"),
+    xqajit.CausalConv1dSpec(),
     *rwkv_mix.specs(64, "float32"),
 ]
 TYPES = "typedef long long i64; typedef unsigned long long u64; typedef unsigned u32;\n"

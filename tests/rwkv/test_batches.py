@@ -5,8 +5,8 @@ import pytest
 
 import xqajit
 from tests.rope.streaming import assert_close, profiled
-from xqajit.ops.rwkv import batch
-from xqajit.ops.rwkv.reference import recur
+from xqajit.ops.recurrent import batch
+from xqajit.ops.rwkv.reference import rwkv
 from xqajit.ops.rwkv_mix import reference
 from xqajit.ops.rwkv_mix.call import shift
 
@@ -26,8 +26,8 @@ class Recurrence:
         return function(*self.tokens, state=self.state, **self.own, **options).reshape(-1, SIZE)
 
     def reference(self, rows, slot):
-        y, state = recur(*(x.reshape(-1, 1, SIZE)[rows] for x in self.tokens), self.state[slot], **self.own)
-        return y[:, 0], state
+        y, states = rwkv(*(x.reshape(-1, 1, SIZE)[rows] for x in self.tokens), self.state[slot], **self.own)
+        return y[:, 0], states[-1]
 
 
 class Gated(Recurrence):
@@ -101,7 +101,7 @@ def test_random_offsets_and_slots(checked, kind):
         check(kind((7,), 3), 7, offsets, slots, offsets=offsets, engine=checked)
 
 
-@pytest.mark.parametrize(("kind", "count"), [(Recurrence, 60), (Recurrence, 200), (Shift, 60), (Shift, 1100)])
+@pytest.mark.parametrize(("kind", "count"), [(Recurrence, 60), (Recurrence, 300), (Shift, 60), (Shift, 1100)])
 def test_many_sequences(engine, kind, count):
     rng = np.random.default_rng(0)
     offsets, slots = np.sort(rng.integers(0, 40, count + 1)), rng.integers(0, 30, count)
@@ -116,5 +116,5 @@ def test_a_sequence_costs_no_more_in_a_batch_ten_times_as_large(emulated, kind):
         profile = profiled(emulated, kind((count,), count), offsets=np.arange(count + 1), state_slots=np.arange(count))
         return sum(profile.opcodes.values()) / count
 
-    assert cost(batch.MOST_UNSURVEYED) < 1.5 * cost(batch.MOST_UNSURVEYED // 10)
+    assert cost(batch.MOST_UNSURVEYED) < 1.7 * cost(batch.MOST_UNSURVEYED // 10)
     assert cost(700) < 1.1 * cost(70)

@@ -2,20 +2,22 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.rope.streaming import ARCHS, accesses, assert_close, check, check_cases, draw, profiled, scattered
+from tests.rope.streaming import ARCHS, accesses, assert_close, check_cases, draw, profiled, scattered
 from xqajit import InputError, RwkvSpec, SpecError
 from xqajit.ops.cases import relative_error
-from xqajit.ops.rwkv.cases import case
-from xqajit.ops.rwkv.reference import recur
+from xqajit.ops.rwkv.reference import rwkv
 from xqajit.ops.rwkv_mix import specs
 
 SPECS = [
     RwkvSpec(32),
     RwkvSpec(32, kind="gla"),
-    RwkvSpec(64, "bfloat16"),
-    RwkvSpec(48, "float16"),
-    RwkvSpec(128, "float16", "gla"),
+    RwkvSpec(48, "float16", "gla"),
 ]
+
+
+def recur(*arguments, **options):
+    y, states = rwkv(*arguments, **options)
+    return y, states[-1]
 
 
 def arrays(leading, pool, heads=2, size=32):
@@ -28,14 +30,6 @@ def arrays(leading, pool, heads=2, size=32):
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 def test_edge_cases(engine, spec):
     check_cases(engine, spec)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_random_ragged_batches(engine, seed):
-    rng, spec = np.random.default_rng(seed), SPECS[seed % len(SPECS)]
-    counts, slots = rng.choice([0, 1, 7, 8, 9, 16, 19], 3).tolist(), rng.permutation([-1, 0, 1, 2])[:3].tolist()
-    kv_heads, w_dtype = rng.choice([1, 2]), str(rng.choice([spec.dtype, "float32"]))
-    check(engine, spec, case("random", spec, counts, slots, 2, kv_heads, w_dtype, aligned=seed % 3 > 0))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -87,7 +81,7 @@ def test_a_kernel_is_called_like_the_function_of_its_kind(emulated):
     ("wrong", "cause"),
     [
         ({"state": np.zeros((3, 2, 32, 32), np.float32)}, "state has shape"),
-        ({"state": np.zeros((2, 2, 32, 32), np.float16)}, "state has type"),
+        ({"state": np.zeros((2, 2, 32, 32), np.float64)}, "state has type"),
         ({"k": np.zeros((2, 3, 3, 32), np.float32)}, "k has 3 heads"),
         ({"u": np.zeros(64, np.float32)}, "u has shape"),
         ({"offsets": np.int32([0, 3, 6])}, "r has shape"),
@@ -100,7 +94,7 @@ def test_wrong_arguments_are_named(engine, wrong, cause):
         xqajit.wkv6(**right | wrong, engine=engine)
 
 
-def test_a_head_beyond_the_registers_is_refused(engine):
+def test_too_large_a_head_is_refused(engine):
     with pytest.raises(SpecError, match="head_size=256"):
         xqajit.wkv6(*arrays((1, 1), 1, 1, 256), engine=engine)
 
@@ -108,7 +102,7 @@ def test_a_head_beyond_the_registers_is_refused(engine):
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_stack_frame(emulated, arch):
-    for spec in [*specs(64, "float32"), *specs(128, "bfloat16"), RwkvSpec(32), RwkvSpec(128), *SPECS[2:4]]:
+    for spec in [*specs(64, "float32"), *specs(128, "bfloat16"), RwkvSpec(32), RwkvSpec(128), SPECS[2]]:
         assert not emulated().compile(spec, arch).stack_bytes, spec
 
 

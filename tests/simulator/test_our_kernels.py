@@ -23,6 +23,10 @@ OTHER_SPECS = [
     *(xqajit.IndexScoresSpec(64, dtype=kind, kv_dtype="fp8") for kind in ("bf16", "fp8")),
     xqajit.TopSlotsSpec(),
     *(xqajit.RwkvSpec(64, kind=kind) for kind in ("wkv6", "gla")),
+    xqajit.RwkvSpec(64, "bfloat16"),
+    *(xqajit.GatedDeltaRuleSpec(128, by_channel=by_channel) for by_channel in (False, True)),
+    xqajit.Mamba2Spec(48, 32, "float16"),
+    xqajit.CausalConv1dSpec(),
     *(op.spec() for name, op in OPS.items() if name in ("shift", "decay", "gate")),
 ]
 

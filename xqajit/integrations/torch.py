@@ -22,6 +22,7 @@ from xqajit.integrations.torch_dispatch import register
 
 Arguments = dict[str, Any]
 _HANDLES: dict[str, Any] = {}
+_MEANT_AS_NONE = "seq_lens", "activation"  # their functions have no default, or another
 
 
 def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
@@ -45,7 +46,7 @@ def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
 
 def _for_function(arguments: Arguments) -> Arguments:
     """Returns an op's arguments as its function takes them."""
-    given = {name: value for name, value in arguments.items() if value is not None or name == "seq_lens"}
+    given = {name: value for name, value in arguments.items() if value is not None or name in _MEANT_AS_NONE}
     for name in given.keys() & {"rope", "variant", "engine"}:
         if given[name] not in _HANDLES:
             raise InputError(f"{name}={given[name]!r} must come from xqajit.integrations.torch.handle({name})")
@@ -154,6 +155,10 @@ _LISTS = 'Tensor? slot_counts=None, Tensor? sinks=None, bool batch_invariant=Fal
 _ROTATION = "str? rope=None, Tensor? positions=None"
 _RAGGED = "Tensor? q_offsets=None, SymInt? max_q_len=None"
 _RECURRENCE = "Tensor? offsets=None, Tensor? state_slots=None"
+_STEP = (
+    "SymInt? max_q_len=None, Tensor? seq_lens=None, int? null_slot=None, Tensor? accepted=None, "
+    "bool batch_invariant=False"
+)
 
 _define_attention(
     "decode_attention",
@@ -255,6 +260,7 @@ _define(
     "Tensor",
     xqajit.wkv6,
     lambda a: _like(a["r"]),
+    _STEP,
 )
 _define(
     "gated_linear_attention",
@@ -262,4 +268,31 @@ _define(
     "Tensor",
     xqajit.gated_linear_attention,
     lambda a: _like(a["r"]),
+    _STEP,
+)
+_define(
+    "gated_delta_rule",
+    "Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor(a!) state, float? scale=None, bool normalize=False, "
+    f"Tensor? a_log=None, Tensor? dt_bias=None, float? lower_bound=None, float beta_scale=1.0, {_RECURRENCE}",
+    "Tensor",
+    xqajit.gated_delta_rule,
+    lambda a: _like(a["v"]),
+    _STEP,
+)
+_define(
+    "mamba2",
+    "Tensor x, Tensor dt, Tensor a, Tensor b, Tensor c, Tensor(a!) state, Tensor? d=None, Tensor? dt_bias=None, "
+    + _RECURRENCE,
+    "Tensor",
+    xqajit.mamba2,
+    lambda a: _like(a["x"]),
+    _STEP,
+)
+_define(
+    "causal_conv1d",
+    f'Tensor x, Tensor weight, Tensor(a!) state, Tensor? bias=None, str? activation="silu", {_RECURRENCE}',
+    "Tensor",
+    xqajit.causal_conv1d,
+    lambda a: _like(a["x"]),
+    _STEP,
 )

@@ -34,7 +34,7 @@ class Case:
     sm_count: int = 4  # that `sweep` gives the emulator
 
 
-def relative_error(got: np.ndarray, want: np.ndarray) -> float:
+def relative_error(got: np.ndarray, want: np.ndarray, smallest_row: float = _SMALLEST_ROW) -> float:
     """The relative L2 error of the worst row, since one norm would hide a long sequence's small results.
 
     A row is the last axis. The error is infinite unless the shapes, the NaNs and the infinities agree.
@@ -51,7 +51,7 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
         return math.inf
     # Where terms cancel, a row is far smaller than their rounding errors assume.
     sizes = np.linalg.norm(want, axis=-1)
-    return float(np.max(distances / np.maximum(sizes, _SMALLEST_ROW * np.sqrt(np.mean(sizes**2)))))
+    return float(np.max(distances / np.maximum(sizes, smallest_row * np.sqrt(np.mean(sizes**2)))))
 
 
 def _finest_step(dtype: np.dtype) -> float:

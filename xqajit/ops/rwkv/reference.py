@@ -1,9 +1,11 @@
-"""The recurrences in float64."""
+"""RWKV6's recurrences in float64."""
 
 import numpy as np
 
+from xqajit.ops.recurrent.reference import recur
 
-def recur(
+
+def rwkv(
     r: np.ndarray,
     k: np.ndarray,
     v: np.ndarray,
@@ -12,13 +14,5 @@ def recur(
     u: np.ndarray | None = None,
     scale: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One sequence's output and new state: `wkv6`'s with u, and `gated_linear_attention`'s without."""
-    r, k, v, w, state = (x.astype(np.float64) for x in (r, k, v, w, state))
-    k, v = (x.repeat(r.shape[1] // x.shape[1], axis=1) for x in (k, v))
-    y = np.empty_like(r)
-    for token in range(len(r)):
-        news = k[token, :, :, None] * v[token, :, None, :]
-        before, state = state, w[token, :, :, None] * state + news
-        read = state if u is None else before + u.astype(np.float64)[:, :, None] * news
-        y[token] = scale * np.einsum("hi,hij->hj", r[token], read)
-    return y, state
+    """One sequence's output, and its state after each token: `wkv6`'s with u, and otherwise the gated form's."""
+    return recur(scale * r.astype(np.float64), k, v, w, state, bonus=u)

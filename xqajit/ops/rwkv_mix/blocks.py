@@ -15,6 +15,7 @@ from xqajit.ops.rwkv_mix.weights import ChannelMixWeights, TimeMixWeights
 class _Batch(TypedDict):
     offsets: object
     state_slots: object
+    max_q_len: int | None
     engine: Engine | None
 
 
@@ -26,17 +27,22 @@ def rwkv6_time_mix(
     *,
     offsets: Any = None,
     state_slots: Any = None,
+    max_q_len: int | None = None,
+    batch_invariant: bool = False,
     stream: Any = None,
     engine: Engine | None = None,
 ) -> Any:
     """RWKV6's attention block, for `x [B, T, C]`, or `[tokens, C]` with `offsets [B+1]`, after its layer norm.
 
-    `shift_state [B, C]` holds each sequence's last x, and `wkv_state [B, H, N, N]` is float32. Both start as zeros
-    and are updated in place; `state_slots [B]` picks their rows from larger pools.
+    `shift_state [B, C]` holds each sequence's last x, and `wkv_state [B, H, N, N]` is `wkv6`'s. Both start as zeros
+    and are updated in place; `state_slots [B]` picks their rows from larger pools. `max_q_len` and `batch_invariant`
+    are as in `wkv6`.
     """
     _require_weights(x, weights, TimeMixWeights)
-    check_time_mix(x, weights, shift_state, wkv_state, offsets, state_slots, stream=stream, engine=engine)
-    batch: _Batch = {"offsets": offsets, "state_slots": state_slots, "engine": engine}
+    check_time_mix(
+        x, weights, shift_state, wkv_state, offsets, state_slots, batch_invariant, stream=stream, engine=engine
+    )
+    batch: _Batch = {"offsets": offsets, "state_slots": state_slots, "max_q_len": max_q_len, "engine": engine}
     head_size, is_qrwkv = wkv_state.shape[-1], weights.bonus is None
     with ordered_on(x, stream):
         (probe,) = shift(x, shift_state, [weights.lerp_x], update=False, **batch)
@@ -51,9 +57,10 @@ def rwkv6_time_mix(
         r, k, v, w = (array.reshape(*x.shape[:-1], array.shape[1] // head_size, head_size) for array in flat)
 
         if is_qrwkv:
-            y, activation, norm = gated_linear_attention(r, k, v, w, wkv_state, **batch), "sigmoid", None
+            y = gated_linear_attention(r, k, v, w, wkv_state, batch_invariant=batch_invariant, **batch)
+            activation, norm = "sigmoid", None
         else:
-            y, activation = wkv6(r, k, v, w, weights.bonus, wkv_state, **batch), "silu"
+            y, activation = wkv6(r, k, v, w, weights.bonus, wkv_state, batch_invariant=batch_invariant, **batch), "silu"
             norm = weights.norm_weight, weights.norm_bias, head_size, weights.norm_epsilon
         gated = gate(linear(for_g, weights.gate), activation, y.reshape(for_g.shape), norm, engine=engine)
         return linear(gated, weights.output).reshape(x.shape)

@@ -9,7 +9,7 @@ from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.function import Array, Launching, op_function
 from xqajit.ops import checks, runs
-from xqajit.ops.rwkv import batch as batches
+from xqajit.ops.recurrent import batch as batches
 from xqajit.ops.rwkv_mix.plan import ACTIVATIONS, MIXES, THREADS, Biased, Decay, Gate, Shift
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.runtime.view import View, array
@@ -26,15 +26,16 @@ def shift(
     update: bool = True,
     offsets: Array | None = None,
     state_slots: Array | None = None,
+    max_q_len: int | None = None,
     **_: Unpack[Launching],
 ) -> View:
     """`out[m] = x + (previous − x)·(lerps[m] + extra[m])`, as `[mixes, all tokens, C]`.
 
     `state` holds the token before each sequence, and with `update` receives its last.
     """
-    x, batch = batches.checked("x", x, dtypes.FLOATS, ["channels"], offsets, state_slots)
+    x, batch = batches.checked("x", x, ["channels"], offsets, state_slots, max_q_len)
     size, rows = x.shape[-1], math.prod(batch.shape)
-    state = batch.state("state", state, x.dtype, [size])
+    state = batch.state("state", state, [size], [x.dtype])
     if not isinstance(lerps, tuple) or not 1 <= len(lerps) <= MIXES:
         raise InputError(f"lerps must be a list of 1 to {MIXES} arrays")
     fixed = [array(f"lerps[{mix}]", lerp, [x.dtype], [size]) for mix, lerp in enumerate(lerps)]
@@ -42,7 +43,7 @@ def shift(
     learned = _optional("extra", extra, x.dtype, out.shape)
     block = Shift(
         x=x,
-        x_strides=batch.strides(x),
+        x_strides=batch.strides(x)[:2],
         state=state,
         state_stride=state.strides[0],
         out=out,
@@ -55,7 +56,10 @@ def shift(
         update=checks.flag("update", update),
         wide=runs.are_wide(x, state, learned, *fixed),
     )
-    batch.launch(call, RwkvShiftSpec(x.dtype), _grid(rows, x), state, [block], [out, state if update else None])
+    if out.size:
+        spec = call.stand_in(RwkvShiftSpec(x.dtype))
+        sequences = batch.surveyed(call, spec, [block], state)
+        call.launch(spec, _grid(rows, x), [block, sequences], [out, state if update else None])
     return out
 
 

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from xqajit.ops.cases import TOLERANCE, Case, relative_error
-from xqajit.ops.rwkv.batch import MOST_UNSURVEYED
+from xqajit.ops.recurrent.batch import MOST_UNSURVEYED
 from xqajit.ops.rwkv_mix import reference
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.ops.samples import normal

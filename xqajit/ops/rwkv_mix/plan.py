@@ -3,7 +3,7 @@ from functools import cache
 
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import Plan
-from xqajit.ops.rwkv.batch import Sequences
+from xqajit.ops.recurrent.batch import Sequences
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.runtime.params import Block, Params, Strides, member
 from xqajit.runtime.view import View
@@ -72,7 +72,7 @@ class Gate(Block):
 
 @cache
 def plan_shift(spec: RwkvShiftSpec, _arch: Arch) -> Plan:
-    return _plan("shift", spec.dtype, Params(Shift, Sequences), mixes=MIXES)
+    return _plan("shift", spec.dtype, Params(Shift, Sequences), mixes=MIXES, slot_for_each_draft=False)
 
 
 @cache

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from xqajit import dtypes
 from xqajit.errors import InputError
 from xqajit.jit.call import Call
 from xqajit.jit.function import Array, Launching, op_function
 from xqajit.jit.spec import Spec
 from xqajit.ops import checks
+from xqajit.ops.recurrent import batch as batches
 from xqajit.ops.rwkv import RwkvSpec
-from xqajit.ops.rwkv import batch as batches
 from xqajit.ops.rwkv_mix.plan import MIXES
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
 from xqajit.ops.rwkv_mix.weights import ChannelMixWeights, TimeMixWeights
@@ -42,16 +41,18 @@ def check_time_mix(
     wkv_state: Array,
     offsets: Array | None,
     state_slots: Array | None,
+    batch_invariant: bool,
     **_: Unpack[Launching],
 ) -> None:
     x, batch, pool = _checked_tokens(call, x, shift_state, offsets, state_slots)
-    state, size = batch.state("wkv_state", wkv_state, "float32", ("heads", "key", "value")), x.shape[-1]
+    state, size = batch.state("wkv_state", wkv_state, ("heads", "key", "value")), x.shape[-1]
     heads, head_size = state.shape[1:3]
     if heads * head_size != size or state.shape != (pool, heads, head_size, head_size):
         raise InputError(
             f"wkv_state has shape {list(state.shape)}; it must be [{pool}, H, N, N] with H·N = {size}, x's channels"
         )
     call.will_write(state)
+    checks.invariance(batch_invariant)
     check, is_qrwkv = _Weights(x.dtype), weights.bonus is None
     if isinstance(weights.lerp, tuple):
         if len(weights.lerp) != MIXES:
@@ -107,8 +108,8 @@ def _checked_tokens(
     call: Call, x: object, shift_state: object, offsets: object, state_slots: object
 ) -> tuple[View, batches.Batch, int]:
     """The tokens, their batch, and the number of states."""
-    x, batch = batches.checked("x", x, dtypes.FLOATS, ["channels"], offsets, state_slots)
-    state = batch.state("shift_state", shift_state, x.dtype, x.shape[-1:])
+    x, batch = batches.checked("x", x, ["channels"], offsets, state_slots)
+    state = batch.state("shift_state", shift_state, x.shape[-1:], [x.dtype])
     call.will_write(state)
     return x, batch, state.shape[0]
 
@@ -116,4 +117,4 @@ def _checked_tokens(
 def _load(call: Call, x: View, own: Sequence[Spec]) -> None:
     """A kernel that is missing must not stop the block half way either."""
     for spec in RwkvShiftSpec(x.dtype), RwkvGateSpec(x.dtype), *own:
-        call.program(spec)
+        call.build_all(spec)

@@ -1,0 +1,151 @@
+"""The recurrences and the convolution against float64, at the edges of their shapes and of their numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xqajit
+from tests.recurrent.running import CONVOLUTION, DELTA, FLOAT32, KDA, MAMBA, RECURRENCES, WKV, case_of, check_step
+from tests.rope.streaming import ARCHS, check_cases
+from xqajit import CausalConv1dSpec, GatedDeltaRuleSpec, Mamba2Spec, RwkvSpec
+from xqajit.jit.arch import Arch
+from xqajit.jit.op import kernels_of, op_of
+from xqajit.ops.cases import TOLERANCE, relative_error
+from xqajit.ops.delta_rule.reference import gated_delta_rule
+from xqajit.ops.mamba2.reference import mamba2
+from xqajit.ops.recurrent.cases import Step
+from xqajit.ops.rwkv.reference import rwkv
+
+REFERENCES = {"gated_delta_rule": gated_delta_rule, "mamba2": mamba2, "rwkv": rwkv}
+
+
+@pytest.mark.parametrize("spec", [*RECURRENCES, *FLOAT32, CONVOLUTION, CausalConv1dSpec(2, "float32")], ids=str)
+def test_edge_cases(engine, spec):
+    check_cases(engine, spec)
+
+
+def test_edge_cases_without_hoppers_instructions(emulated):
+    check_cases(emulated("sm_80"), KDA)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spec", "arch"),
+    [
+        (DELTA, "sm_80"),
+        (DELTA, "sm_120"),
+        (GatedDeltaRuleSpec(128, dtype="float16", by_channel=True), "sm_90a"),
+        (GatedDeltaRuleSpec(96, 192, "float16"), "sm_90a"),
+        (GatedDeltaRuleSpec(64, 256), "sm_90a"),
+        (GatedDeltaRuleSpec(256, 16, by_channel=True), "sm_120"),
+        (GatedDeltaRuleSpec(48, 32, chunk_tokens=16, stages=4), "sm_100"),
+        (Mamba2Spec(64), "sm_90a"),
+        (Mamba2Spec(80, 256), "sm_89"),
+        (RwkvSpec(128, "float16", "gla"), "sm_90a"),
+        (CausalConv1dSpec(3, "float16"), "sm_80"),
+    ],
+    ids=str,
+)
+def test_other_shapes_and_architectures(emulated, spec, arch):
+    engine = emulated(arch)
+    for case in op_of(spec).cases(spec):
+        assert case.error(engine.kernel(spec)(**case.arguments), case.arguments) <= case.tolerance, case.name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_120"])
+def test_the_kernels_of_real_models_have_no_stack_frame(emulated, arch):
+    for spec in DELTA, replace(DELTA, by_channel=True), Mamba2Spec(64), WKV, CONVOLUTION:
+        for kernel in kernels_of(spec, Arch.parse(arch)):
+            assert not emulated().compile(kernel, arch).stack_bytes, kernel
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_every_size_has_a_plan_that_fits(arch):
+    arch = Arch.parse(arch)
+    for keys in range(16, 257, 16):
+        for values, by_channel in (16, False), (128, False), (256, True):
+            spec = GatedDeltaRuleSpec(keys, values, by_channel=by_channel, part="scan")
+            assert op_of(spec).plan(spec, arch).shared_bytes <= arch.shared_bytes_per_block()
+
+
+@pytest.mark.parametrize("sm_count", [1, 64])
+def test_teams_apart_or_together_and_any_group_of_heads(emulated, sm_count):
+    check_step(emulated(sm_count=sm_count), DELTA, Step("", [70], heads=6, shared_heads=2, raw_gates=True))
+
+
+def one_prefill(spec, tokens=130, **step):
+    """The arguments, with one head and without the axis of sequences."""
+    given = case_of(spec, Step("", [tokens], heads=1, **step)).arguments
+    return {name: x[0] if np.shape(x)[:2] == (1, tokens) or name == "state" else x for name, x in given.items()}
+
+
+def check_prefill(engine, spec, given):
+    want_y, want_states = REFERENCES[spec.op](**given)
+    state = given["state"][None].copy()
+    y = op_of(spec).function(**given | {"state": state}, offsets=np.int32([0, len(want_y)]), engine=engine)
+    assert relative_error(y, want_y, 0.5) <= TOLERANCE[spec.dtype]
+    assert relative_error(state[0], want_states[-1], 0.5) <= TOLERANCE[spec.dtype]
+
+
+@pytest.mark.parametrize("spec", RECURRENCES, ids=str)
+def test_any_decay_from_0_to_1(engine, spec):
+    given, rng = one_prefill(spec), np.random.default_rng(1)
+    name, extremes = {
+        "gated_delta_rule": ("g", [-np.inf, -3e4, -9, -1e-3, *[0] * 6]),
+        "mamba2": ("dt", [400, 30, *[-3] * 8, -200]),
+        "rwkv": ("w", [0, 1e-38, 1e-4, *[1] * 7]),
+    }[spec.op]
+    given[name][:] = rng.choice(np.float32(extremes), given[name].shape)
+    check_prefill(engine, spec, given)
+
+
+@pytest.mark.parametrize(("spec", "name", "value"), [(DELTA, "g", 0.02), (WKV, "w", 1.02)], ids=str)
+def test_a_decay_above_1_is_computed_as_given(engine, spec, name, value):
+    given = one_prefill(spec, 70)
+    given[name][::2] = value
+    check_prefill(engine, spec, given)
+
+
+@pytest.mark.parametrize("spec", [DELTA, KDA], ids=str)
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_a_run_of_similar_keys(engine, spec, spread):
+    given = one_prefill(spec) | {"normalize": True}
+    given["k"][:] = given["k"][:1].astype(np.float32) + spread * given["k"].astype(np.float32)
+    given["g"][:], given["beta"][:] = -5e-4, 1
+    check_prefill(engine, spec, given)
+
+
+@pytest.mark.parametrize(
+    ("spec", "factors"),
+    [
+        (KDA, {"state": 1e7, "q": 1e-2, "scale": 1e-3}),
+        (KDA, {"state": 1e-4, "v": 1e-3}),
+        (MAMBA, {"state": 1e6, "c": 1e-3}),
+        (MAMBA, {"b": 300, "c": 300, "x": 1e-3}),
+    ],
+    ids=str,
+)
+def test_float16_keeps_its_accuracy_where_states_or_scores_leave_its_range(engine, spec, factors):
+    given = one_prefill(spec, 70)
+    check_prefill(engine, spec, given | {name: given[name] * factor for name, factor in factors.items()})
+
+
+def test_a_negative_decay_spoils_a_prefill_from_its_token_on(engine):
+    given = one_prefill(WKV, 100)
+    want = rwkv(**given)[0]
+    given["w"][37, 0, 5], want[37:] = -0.1, np.nan
+    y = xqajit.wkv6(**given | {"state": given["state"][None]}, offsets=np.int32([0, 100]), engine=engine)
+    assert relative_error(y, want, 0.5) <= TOLERANCE["bfloat16"]
+
+
+@pytest.mark.parametrize("spec", [KDA, MAMBA, CONVOLUTION], ids=str)
+def test_batch_invariant_calls_have_the_same_bits_however_they_are_cut(engine, spec):
+    step, function = Step("", [40], {"batch_invariant": True}, raw_gates=True), op_of(spec).function
+    whole, parts = case_of(spec, step).arguments, case_of(spec, step).arguments
+    y = function(**whole, engine=engine)
+    for start, end in (0, 1), (1, 37), (37, 40):
+        part = function(**parts | {"offsets": np.int32([start, end])}, engine=engine)
+        assert part[start:end].tobytes() == y[start:end].tobytes()
+    assert whole["state"].tobytes() == parts["state"].tobytes()
