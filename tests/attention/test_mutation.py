@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -109,7 +110,8 @@ def test_decode(spec, count, options):
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 def test_mla(family):
     spec, counts = xqajit.MlaSpec(4, 328, 264, family=family), [int(length > 0) for length in LENS]
-    assert not list(survivors(spec, lambda: build_mla(spec, "sample", [900, *LENS[1:]], counts), 2))
+    many, few = (partial(build_mla, spec, "sample", *batch) for batch in [([900, *LENS[1:]], counts), (FEW_LENS[0], 1)])
+    assert not list(survivors(spec, many, 2, few))
 
 
 @pytest.mark.slow
@@ -130,7 +132,10 @@ def test_tcgen05(changes, spare):
     def build_case():
         return sample(spec, lens, counts, alibi_slopes=slopes)
 
-    assert [instruction for instruction, _ in survivors(spec, build_case, 2)] == spare
+    def build_few():
+        return sample(spec, [60, 70, 60], [spec.max_q_len] * 3)
+
+    assert [instruction for instruction, _ in survivors(spec, build_case, 2, build_few)] == spare
 
 
 @pytest.mark.slow
@@ -144,4 +149,4 @@ def test_slots(family):
         case.arguments["q"] *= 8  # so that later tiles rescale the output
         return case
 
-    assert not list(survivors(spec, build_case, 2))
+    assert not list(survivors(spec, build_case, 2, partial(build_sparse, spec, "sample", FEW_LENS[0])))
