@@ -56,7 +56,7 @@ test-vllm: $(VENV)-vllm/ready
 PINNED := transformers-5.19.0 transformers-5.20.2 flashinfer_python-0.7.2.post1
 test-pinned: $(VENV)/test$(CUDA).ready $(PINNED:%=$(VENV)-pinned/%/ready)
 	PYTHONPATH=$(VENV)-pinned/transformers-5.19.0 $(BIN)/python -m pytest -m "not slow" \
-		tests/integrations/test_transformers.py tests/integrations/test_transformers_serving.py \
+		tests/integrations/test_transformers*.py \
 		tests/models/test_read_model.py tests/models/test_stated_values.py tests/models/test_wrappers.py \
 		-k "not compiles and not reads_the_device"
 	PYTHONPATH=$(VENV)-pinned/transformers-5.20.2:$(VENV)-pinned/flashinfer_python-0.7.2.post1 $(BIN)/python -m pytest \

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import xqajit
-from xqajit.models import Layer, Model
+from xqajit.models import Layer, Model, Recurrence
 from xqajit.runtime.recipe import Launch
 
 PAGE = Path(__file__).with_name("api.md")
@@ -16,9 +16,10 @@ _INTRODUCTION = """# API reference
 
 <!-- Made from the docstrings by `make docs`. Edit those, and not this page. -->
 
-Every name here is an attribute of `xqajit`, except `Launch`, `Model` and `Layer`, which calls return. In shapes, B \
-counts sequences, T tokens and S the query tokens of one sequence. Hq and Hkv count query and KV heads, and D is the \
-head size. Every op takes NumPy, PyTorch, CuPy or DLPack [arrays](runtime.md#arrays)."""
+Every name here is an attribute of `xqajit`, except `Launch`, `Model`, `Layer` and `Recurrence`, which calls \
+return. In shapes, B counts sequences, T tokens and S the query tokens of one sequence. \
+Hq and Hkv count query and KV heads, and D is the head size. \
+Every op takes NumPy, PyTorch, CuPy or DLPack [arrays](runtime.md#arrays)."""
 # These methods serve the package's other layers, and not its users.
 _INTERNAL = {"chosen_fields", "differences", "for_each_cache", "tuned_by", "tuning", "tuning_key"}
 
@@ -74,7 +75,7 @@ def _entry(name: str, value: Any) -> Iterator[str]:
 def page() -> str:
     public = {name: getattr(xqajit, name) for name in vars(xqajit)["__all__"]}
     public = {name: value for name, value in public.items() if not inspect.ismodule(value)}
-    public |= {"Launch": Launch, "Model": Model, "Layer": Layer}
+    public |= {"Launch": Launch, "Model": Model, "Layer": Layer, "Recurrence": Recurrence}
     parts = [_INTRODUCTION]
     for section in ("Ops", "Other functions", "Classes", "Specs", "Errors"):
         names = sorted(name for name, value in public.items() if _section_of(value) == section)

@@ -38,7 +38,7 @@ def test_show_starts_with_a_models_layers(monkeypatch, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "qwen3_5_text", "num_hidden_layers": 8}')
     title, _, external, attention, _, kernel, *_ = run("show", tmp_path, "--arch", "sm_80").stdout.splitlines()
     assert title.endswith("qwen3_5_text, 8 layers, bfloat16, max_len=32768") and kernel.startswith("toy")
-    assert external.split() == ["external", *"-----", "0-2,4-6"]
+    assert external.split() == ["external", *"----", "gated_delta_rule", "32/16", "128x128", "conv=4", "0-2,4-6"]
     assert " ".join(attention.split()) == "gqa 16/4 256 0.0625 neox 64 theta=10000 axes=11/11/10 qk_norm 3,7"
     assert len(rows("show", tmp_path, "--arch", "sm_80")) == 1
     monkeypatch.setattr(Supply, "fetch", None)

@@ -22,7 +22,9 @@ CASES = [
     pytest.param(
         family, changes, id=" ".join([family, *changes]), marks=[] if family in EVERY_RUN else pytest.mark.slow
     )
-    for family, changes in [(family, {}) for family in FAMILIES if family != "rwkv6"] + VARIANTS + RECENT_VARIANTS
+    for family, changes in [(family, {}) for family in FAMILIES if family not in ("mamba2", "rwkv6")]
+    + VARIANTS
+    + RECENT_VARIANTS
 ]
 
 

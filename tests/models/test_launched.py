@@ -20,11 +20,11 @@ OWN_ATTENTION = ("bloom", "codegen", "falcon", "gpt_neo", "gptj", "mpt", "rwkv6"
 
 
 def shapes(specs):
-    return {replace(spec.shape(), row_tile=8) for spec in specs}
+    return {replace(spec.shape(), row_tile=8) for spec in specs if spec.op in ("decode", "sdpa")}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in OWN_ATTENTION])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in (*OWN_ATTENTION, "mamba2")])
 def test_the_adapter_launches_only_listed_kernels(monkeypatch, family):
     def recorded(function, q, k, v, *arrays, engine, **options):
         function(q, k, v, *arrays, engine=recorder, **options)

@@ -190,7 +190,11 @@ def test_cache_types_by_flag_and_as_declared(selected, tmp_path):
         (LLAMA | {"head_dim": 80}, ["--kv-dtype", "nvfp4"], "head_size=80 must be a multiple of 64"),
         ({"model_type": "deepseek_v3", "kv_cache_quant_algo": "NVFP4"}, [], "declares a cache of nvfp4"),
         ({"model_type": "mistral4"}, ["--kv-dtype", "fp8_ds_mla"], "head_size=320"),
-        ({"model_type": "granitemoehybrid"}, [], "none of the model's layers has attention"),
+        (
+            {"model_type": "lfm2", "num_hidden_layers": 1, "layer_types": ["conv"]},
+            [],
+            "none of the model's layers has attention",
+        ),
     ],
 )
 def test_what_a_model_cannot_take_is_refused(tmp_path, config, flags, message):

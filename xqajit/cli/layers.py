@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from xqajit.cli import output
-from xqajit.models import Layer, Model
+from xqajit.models import Layer, Model, Recurrence
 from xqajit.ops.rope import Rope
 
 _NAMED = ("window", "chunk", "softcap", "top_k", "kv_source", "clip_qkv")
@@ -26,7 +26,7 @@ def print_model(source: str, model: Model) -> None:
 
 def _cells(layer: Layer) -> list[str | None]:
     if layer.kind == "external":
-        return [layer.kind, *[None] * 5]
+        return [layer.kind, *[None] * 4, _recurrence(layer.recurrence) if layer.recurrence else None]
     return [
         layer.kind,
         f"{layer.num_q_heads}/{layer.num_kv_heads}",
@@ -54,6 +54,18 @@ def _more(layer: Layer) -> Iterator[str]:
     yield from (name for name in _FLAGS if getattr(layer, name))
     if not layer.causal:
         yield "causal=False"
+    if layer.recurrence and layer.kind != "rwkv6":
+        yield _recurrence(layer.recurrence)
+
+
+def _recurrence(recurrence: Recurrence) -> str:
+    heads, sizes = (
+        f"{recurrence.num_heads}/{recurrence.num_key_heads}",
+        f"{recurrence.key_size}x{recurrence.value_size}",
+    )
+    return " ".join(
+        [recurrence.op, heads, sizes, *["by_channel"] * recurrence.by_channel, f"conv={recurrence.conv_width}"]
+    )
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from xqajit.models import quirks, spellings
+from xqajit.models import quirks, recurrence, spellings
 from xqajit.models.family import Axes, Family
 from xqajit.models.layer_types import CHUNKED, EXTERNAL, FULL, HYBRID, HYBRID_SLIDING, INDEXED, SLIDING
 from xqajit.ops.rope.axes import in_sections, in_turns
@@ -23,7 +23,7 @@ _GPT = Family(style=None, grouped=False, own_head_size=False)
 _DEEPSEEK = Family(kind="mla", style="gptj")
 _DEEPSEEK_V3 = replace(_DEEPSEEK, quirk=quirks.deepseek_v3)
 _SPARSE = replace(_DEEPSEEK, types=(INDEXED,))
-_QWEN3_NEXT = replace(_HYBRID, qk_norm=True, partial=True)
+_QWEN3_NEXT = replace(_HYBRID, qk_norm=True, partial=True, recurrence=recurrence.delta_net)
 _EXAONE4 = replace(_MIXED, qk_norm=True, respell=spellings.exaone, quirk=quirks.exaone4)
 _GEMMA3 = replace(_MIXED, qk_norm=True, window_theta="rope_local_base_freq")
 _GEMMA4 = replace(
@@ -55,8 +55,8 @@ FAMILIES = {
     "aria_text": _LLAMA,
     "axk1": _DEEPSEEK_V3,
     "axk2": replace(_SPARSE, quirk=partial(quirks.sparse, style="neox")),
-    "bailing_hybrid": replace(_HYBRID, kind="mla", style="gptj", unused=("use_qk_norm",)),
-    "bamba": replace(_HYBRID, partial=True),
+    "bailing_hybrid": replace(_HYBRID, kind="mla", style="gptj", unused=("use_qk_norm",), recurrence=recurrence.kda),
+    "bamba": replace(_HYBRID, partial=True, recurrence=recurrence.hybrid_mamba2),
     "beam": replace(_MIXED, qk_norm=True, optional_rope=True, quirk=quirks.beam),
     "bitnet": _LLAMA,
     "bloom": replace(_GPT, quirk=quirks.bloom),
@@ -82,7 +82,7 @@ FAMILIES = {
     "exaone4": _EXAONE4,
     "exaone_moe": _EXAONE4,
     "falcon": replace(_GPT, style="neox", quirk=quirks.falcon),
-    "falcon_h1": Family(types=(HYBRID,)),
+    "falcon_h1": Family(types=(HYBRID,), recurrence=recurrence.hybrid_mamba2),
     "flex_olmo": _NORMED,
     "flint": replace(_MIXED, qk_norm=True, quirk=quirks.flint),
     "gemma": _LLAMA,
@@ -111,7 +111,7 @@ FAMILIES = {
     "granite_swa": replace(_MIXED, quirk=quirks.granite_swa),
     "granitemoe": _GRANITE,
     "granitemoe_swa": replace(_MIXED, quirk=quirks.granite_swa),
-    "granitemoehybrid": replace(_HYBRID, quirk=quirks.granite_hybrid),
+    "granitemoehybrid": replace(_HYBRID, quirk=quirks.granite_hybrid, recurrence=recurrence.hybrid_mamba2),
     "granitemoeshared": _GRANITE,
     "helium": Family(style="gptj"),
     "hunyuan_v1_dense": Family(qk_norm=True, rescale=quirks.hunyuan_scaling),
@@ -123,16 +123,17 @@ FAMILIES = {
     "iquestcoder": _LLAMA,
     "jais2": _LLAMA,
     "jamba": replace(_HYBRID, style=None),
-    "kimi_linear": replace(_HYBRID, kind="mla", style=None, quirk=quirks.kimi_linear),
+    "kimi_linear": replace(_HYBRID, kind="mla", style=None, quirk=quirks.kimi_linear, recurrence=recurrence.kda),
     "kolibri1": replace(_MIXED, qk_norm=True, quirk=quirks.exaone4),
     "laguna": replace(_MIXED, qk_norm=True, partial=True, layer_config=quirks.laguna_sizes),
-    "lara_mini": replace(_MIXED_HYBRID, qk_norm=True, quirk=quirks.rope_in_windows),
+    "lara_mini": replace(_MIXED_HYBRID, qk_norm=True, quirk=quirks.rope_in_windows, recurrence=recurrence.delta_net),
     "lfm2": replace(_HYBRID, qk_norm=True, respell=spellings.lfm2),
     "lfm2_moe": replace(_HYBRID, qk_norm=True, respell=spellings.lfm2),
     "lfm3": replace(_MIXED_HYBRID, qk_norm=True),
     "llama": Family(respell=spellings.free_heads),
     "llama4_text": Family(types=(FULL, CHUNKED), style="gptj", qk_norm="use_qk_norm", quirk=quirks.llama4),
     "longcat_flash": _DEEPSEEK,
+    "mamba2": Family(types=("linear_attention",), style=None, recurrence=recurrence.mamba2),
     "mellum": replace(_MIXED, qk_norm=True),
     "mimo_v2_flash": _MIMO,
     "minicpm3": Family(kind="mla"),
@@ -150,11 +151,11 @@ FAMILIES = {
     "muse_glimmer_text": replace(_MIXED, qk_norm=True, quirk=quirks.theta_by_layer),
     "muse_spark_text": replace(_MIXED, qk_norm=True, quirk=quirks.theta_by_layer),
     "nemotron": Family(partial=True, respell=spellings.nemotron),
-    "nemotron_h": replace(_HYBRID, style=None),
+    "nemotron_h": replace(_HYBRID, style=None, recurrence=recurrence.nemotron_mamba2),
     "olmo": Family(quirk=quirks.clipped),
     "olmo2": _NORMED,
     "olmo3": replace(_MIXED, qk_norm=True),
-    "olmo_hybrid": replace(_HYBRID, qk_norm=True, optional_rope=True),
+    "olmo_hybrid": replace(_HYBRID, qk_norm=True, optional_rope=True, recurrence=recurrence.delta_net),
     "olmoe": Family(qk_norm=True, quirk=quirks.clipped),
     "opt": _GPT,
     "paddleocr_vl_text": Family(axes=_QWEN2_AXES),

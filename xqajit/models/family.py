@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from xqajit.models.config import Config
 from xqajit.models.layer import Layer
 from xqajit.models.layer_types import FULL
+from xqajit.models.recurrence import Recurrence
 
 # Gives the fields of layer `index` that differ from those of a Llama layer.
 Quirk = Callable[[Config, int, Layer], dict[str, Any]]
@@ -40,4 +41,5 @@ class Family:
     unused: tuple[str, ...] = ()  # keys that its checkpoints carry, and that mean nothing to its attention
     respell: Callable[[Config], dict[str, Any]] = lambda config: {}
     layer_config: Callable[[Config, int], dict[str, Any]] = lambda config, index: {}  # one layer's own values
+    recurrence: Callable[[Config], Recurrence] | None = None  # reads that of its recurrent layers
     quirk: Quirk = lambda config, index, layer: {}

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xqajit.errors import SpecError
+from xqajit.models.recurrence import Recurrence
 from xqajit.ops.rope import Rope
 
 
@@ -69,14 +70,21 @@ class Layer:
     kv_source: int | None = None  # the earlier layer whose cache this one reads, writing none
     causal: bool = True  # otherwise the new tokens of a step see each other, as in a draft by blocks
     image_spans: bool = False  # the tokens of an image see each other
+    recurrence: Recurrence | None = None  # in place of attention, or in Falcon-H1 beside it
 
     def shard(self, tp: int, rank: int = 0) -> "Layer":
         """Returns the layer that one of `tp` tensor-parallel ranks computes.
 
         KV heads are repeated where there are fewer than ranks.
         """
-        if self.kind == "external":
-            return self
+        layer = self if self.kind == "external" else self._shard_attention(tp, rank)
+        if not self.recurrence:
+            return layer
+        if not isinstance(tp, Integral) or isinstance(tp, bool) or tp < 1:
+            raise SpecError(f"tp={tp!r} must be a positive integer")
+        return replace(layer, recurrence=self.recurrence.shard(tp))
+
+    def _shard_attention(self, tp: int, rank: int) -> "Layer":
         ranks = [count for count in range(1, self.num_q_heads + 1) if self._splits_into(count)]
         if not isinstance(tp, Integral) or isinstance(tp, bool) or tp not in ranks:
             raise SpecError(

@@ -7,7 +7,8 @@ HYBRID, HYBRID_SLIDING = "hybrid", "hybrid_sliding"  # attention with a recurren
 WINDOWED = (SLIDING, HYBRID_SLIDING)
 ATTENDING = (FULL, CHUNKED, INDEXED, HYBRID, *WINDOWED)
 EXTERNAL = ("linear_attention", "conv", "moe", "mlp")
-STATEFUL = ("linear_attention", "conv", HYBRID, HYBRID_SLIDING)
+RECURRENT = ("linear_attention", HYBRID, HYBRID_SLIDING)
+STATEFUL = (*RECURRENT, "conv")
 
 _OLDER = {"attention": FULL, "mamba": "linear_attention", "deepseek_sparse_attention": INDEXED}
 

@@ -10,7 +10,8 @@ from xqajit.errors import SpecError
 from xqajit.models.config import MOST_LAYERS, Config
 from xqajit.models.family import Family
 from xqajit.models.layer import Layer, QueryScale
-from xqajit.models.layer_types import CHUNKED, EXTERNAL, SLIDING, WINDOWED
+from xqajit.models.layer_types import CHUNKED, EXTERNAL, RECURRENT, SLIDING, WINDOWED
+from xqajit.models.recurrence import Recurrence
 from xqajit.models.rope_settings import LIMIT, ORIGINAL_LIMIT, rope_settings, stated_scaling
 from xqajit.models.rotation import reach, rope_of
 from xqajit.ops.rope import Rope
@@ -33,6 +34,11 @@ def read_layers(config: Config, family: Family, max_len: int | None) -> tuple[tu
         _layer(config, family, index, name, settings[name], rope) if name in settings else Layer("external", 0, 0, 0)
         for index, name in enumerate(types)
     )
+    if family.recurrence:
+        layers = tuple(
+            replace(layer, recurrence=family.recurrence(config)) if name in RECURRENT else layer
+            for layer, name in zip(layers, types, strict=True)
+        )
     if settings:
         if family.window_theta:
             config.get(family.window_theta)
@@ -142,7 +148,13 @@ def _rwkv6(config: Config) -> Layer:
     heads = _whole(config, width, head_size, "elements a head")
     if heads > _MOST_HEADS:
         raise SpecError(f"{width}={config.get(width)} makes {heads} heads; the limit is {_MOST_HEADS}")
-    return Layer("rwkv6", heads, heads, head_size)
+    return Layer(
+        "rwkv6",
+        heads,
+        heads,
+        head_size,
+        recurrence=Recurrence("wkv6", heads, heads, head_size, head_size, by_channel=True),
+    )
 
 
 def _whole(config: Config, key: str, divisor: int, unit: str) -> int:

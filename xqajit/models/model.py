@@ -63,6 +63,8 @@ class Model:
 
         def specs_for(stored: Any) -> list[Spec]:
             serving = Serving(dtype, stored, page_size, beam_width, rope_style, max_q_len, names)
+            if all(layer.kind == "external" for layer in layers) and any(layer.recurrence for layer in layers):
+                serving.refuse_cache_choices("a recurrent")
             return [spec for layer in layers for spec in serving.specs(layer)]
 
         return self.for_each_cache(kv_dtype, specs_for)
@@ -102,7 +104,8 @@ def read_model(source: Any, max_len: int | None = None) -> Model:
     if outer.get("model_type") in WITH_IMAGE_SPANS:
         layers = tuple(replace(layer, image_spans=layer.kind != "external") for layer in layers)
     spans = any(layer.image_spans for layer in layers)
-    kv_dtype = None if family.kind == "rwkv6" else quantization.declared_kv_dtype(outer, decoder, *beside)
+    has_cache = any(layer.kind in ("gqa", "mla") for layer in layers)
+    kv_dtype = quantization.declared_kv_dtype(outer, decoder, *beside) if has_cache else None
     hybrid = any(each in STATEFUL for each in config.get("layer_types", ()))
     return Model(name, _dtype(decoder, outer), max_len, layers, spans, kv_dtype, hybrid)
 

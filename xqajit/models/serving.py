@@ -45,9 +45,13 @@ class Serving:
             raise SpecError(f"rope_style={self.rope_style!r} must be one of {', '.join(_STYLES)}")
 
     def specs(self, layer: Layer) -> Iterator[Spec]:
-        if layer.kind == "external":
-            return iter(())
-        return {"gqa": self._grouped, "mla": self._latent, "rwkv6": self._rwkv6}[layer.kind](layer)
+        if layer.kind != "external":
+            yield from {"gqa": self._grouped, "mla": self._latent, "rwkv6": self._rwkv6}[layer.kind](layer)
+        if layer.recurrence:  # only MLA's q may be fp8, and its results are bfloat16
+            yield from layer.recurrence.specs("bfloat16" if dtypes.name_of(self.dtype) in dtypes.FP8 else self.dtype)
+
+    def refuse_cache_choices(self, kind: str) -> None:
+        self._refuse(kind, "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "features")
 
     def _grouped(self, layer: Layer) -> Iterator[Spec]:
         self._refuse_format(RECORDS, "holds MLA's latents, and this model has ordinary heads")
@@ -73,7 +77,7 @@ class Serving:
 
     def _latent(self, layer: Layer) -> Iterator[Spec]:
         assert layer.v_size and layer.expanded_sizes
-        self._refuse("MLA", "beam_width")
+        self._refuse("an MLA", "beam_width")
         self._refuse_format(NVFP4, f"holds ordinary heads, and this model has MLA, which takes fp8 or {RECORDS}")
         for name in self.features:
             if name not in _MLA_FEATURES:
@@ -108,7 +112,7 @@ class Serving:
         yield RopeSpec(indexer.head_size - indexer.rope_start, dtype, indexer.rope.style)
 
     def _rwkv6(self, layer: Layer) -> Iterator[Spec]:
-        self._refuse("RWKV6", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "features")
+        self.refuse_cache_choices("an RWKV6")
         recurrence = RwkvSpec(layer.head_size, self.dtype)
         yield recurrence
         yield from rwkv_mix.specs(layer.head_size, recurrence.dtype)
@@ -130,7 +134,7 @@ class Serving:
     def _refuse(self, kind: str, *names: str) -> None:
         for field in fields(self):
             if field.name in names and (value := getattr(self, field.name)) != field.default:
-                raise SpecError(f"{field.name}={value!r} has no meaning for an {kind} layer; leave it out")
+                raise SpecError(f"{field.name}={value!r} has no meaning for {kind} layer; leave it out")
 
 
 def _rotations(layer: Layer, *styles: str) -> Iterator[Change]:

@@ -52,7 +52,7 @@ class ModelGroup(FeatureGroup):
             return read_model(self.source)
 
     def specs(self) -> Iterator[Spec]:
-        if all(layer.kind == "external" for layer in self.model.layers):
+        if all(layer.kind == "external" and not layer.recurrence for layer in self.model.layers):
             raise SpecError("none of the model's layers has attention, so it needs no kernel")
         for values in self.settings():
             model = dataclasses.replace(self.model, kv_dtype=None) if "kv_dtype" in values else self.model

@@ -21,6 +21,8 @@ def specs(model: Model, *, tp: int = 1, dtype: Any = None, max_q_len: int | None
             raise SpecError(f"transformers runs no attention for a {model.family} model, so the adapter launches none")
         if layer.top_k:
             raise SpecError("the adapter serves no sparse layer; without --for, you get the kernels to call yourself")
+        if layer.recurrence:
+            found += layer.recurrence.specs(model.dtype if dtype is None else dtype)
         if layer.kind == "external":
             continue
         for spec in _for_layer(layer.shard(tp), model.dtype if dtype is None else dtype):

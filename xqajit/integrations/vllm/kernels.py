@@ -33,6 +33,8 @@ def specs(
 
     The feature "batch_invariant" adds the kernels of VLLM_BATCH_INVARIANT=1.
     """
+    if all(layer.kind == "external" for layer in model.layers):
+        raise SpecError(f"a {model.family} model has no attention, so vLLM launches none of our kernels for it")
     if page_size is _VLLMS_CHOICE and model.hybrid:
         raise SpecError(
             "vLLM sizes a hybrid model's blocks by its recurrent state; "
