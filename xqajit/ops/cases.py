@@ -35,7 +35,7 @@ class Case:
 
 
 def relative_error(got: np.ndarray, want: np.ndarray, smallest_row: float = _SMALLEST_ROW) -> float:
-    """The relative L2 error of the worst row, since one norm would hide a long sequence's small results.
+    """Returns the relative L2 error of the worst row, since one norm would hide a long sequence's small results.
 
     A row is the last axis. The error is infinite unless the shapes, the NaNs and the infinities agree.
     """
@@ -55,16 +55,16 @@ def relative_error(got: np.ndarray, want: np.ndarray, smallest_row: float = _SMA
 
 
 def _finest_step(dtype: np.dtype) -> float:
-    """Half of it is lost in storing a value, however small that is."""
+    """Returns the type's smallest step. Half of it is lost in storing a value, however small that is."""
     return 1.0 if dtype.kind in "biu" else float(ml_dtypes.finfo(dtype).smallest_subnormal)
 
 
 def poison(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Memory that spoils any result which it reaches."""
+    """Returns an array whose values show in any result that they reach."""
     return np.full(shape, 127 if dtype == np.int8 else np.nan, dtype)
 
 
 def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Held to the type's range, but not rounded."""
+    """Clamps the values to the type's range, without rounding them."""
     limits = np.iinfo(dtype) if dtype == np.int8 else ml_dtypes.finfo(dtype)
     return values.clip(float(limits.min), float(limits.max))
