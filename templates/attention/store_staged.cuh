@@ -1,22 +1,7 @@
 {# Warps that divided the tokens add their outputs up in shared memory, a band of columns at a time. #}
 constexpr int BAND = {{ tiling.band }};  // A band has this many of each column warp's columns.
-using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + 4 * (OWN_RUN < 4 ? OWN_RUN : 4)];  // The padding spreads the rows over the banks.
+using Staging = float[TOKEN_WARPS][ROWS][COLUMN_WARPS * BAND + ROW_PADDING];
 static_assert(sizeof(Staging) <= sizeof(Shared::stages[0]), "it borrows a spent stage");
-
-// The band comes as a bit: from an equality the compiler would index the accumulators, and move them to local memory.
-INLINE void stage_band(Staging& staging, Output& output, u32 band_bit) {
-  for_own_rows([&](int row) {
-    float* to = staging[token_warp()][own_row(row)] + column_warp() * BAND;
-    const auto pair = [&](int n) { return pair_at(output, row, n); };
-#pragma unroll
-    for (int n = 0; n < OWN_PAIRS; n += OWN_RUN == 2 ? 1 : 2) {
-      if (!(band_bit & 1 << pair_column(n) / BAND)) continue;
-      float* run = to + pair_column(n) % BAND;
-      if constexpr (OWN_RUN == 2) reinterpret_cast<float2*>(run)[lane_in_row()] = pair(n);
-      else reinterpret_cast<float4*>(run)[lane_in_row() * OWN_RUN / 4] = {pair(n).x, pair(n).y, pair(n + 1).x, pair(n + 1).y};
-    }
-  });
-}
 
 // A thread takes a few vectors of one row, so that one pass serves all rows and a row's weights are worked out once.
 constexpr int BAND_VECTORS = COLUMN_WARPS * BAND / 4, BAND_LANES = WORKERS / ROWS < BAND_VECTORS ? WORKERS / ROWS : BAND_VECTORS;
@@ -62,7 +47,7 @@ INLINE void store_output(const Params& p, const Segment& s, Split split, const R
 #pragma unroll 1
   for (u32 band = 0, bit = 1; band * BAND < WARP_COLUMNS; ++band, bit *= 2) {
     if (band > 0) sync_workers();
-    stage_band(staging, output, bit);
+    store_columns<BAND>(staging[token_warp()], output, bit);
     sync_workers();
     store_band(p, s, split, rows, staging, band);
   }

@@ -59,3 +59,20 @@ template <int DEPTH, class T, class LayoutA, class LayoutB, int BLOCKS, int COLU
 INLINE void add_atb(Accumulator<BLOCKS, COLUMNS>& c, const TileView<T, LayoutA>& a, const TileView<T, LayoutB>& b) {
   add_ab(c, load_left_transposed<BLOCKS, DEPTH>(a), b);
 }
+
+// c += aᵀ bᵀ, where a is [DEPTH, 16 BLOCKS] and b is the first 8 rows of a left operand. So c is the transpose of b a, for
+// half of the products and registers that add_ab would take.
+template <class T, class Layout, int BLOCKS, int DEPTH>
+INLINE void add_atbt(Accumulator<BLOCKS, 8>& c, const TileView<T, Layout>& a, const LeftOperand<T, 1, DEPTH>& b) {
+  static_assert(sizeof(T) == 2, "ldmatrix transposes 16-bit elements");
+  const auto patches = row_major(a);
+#pragma unroll
+  for (int step = 0; step < DEPTH / 16; ++step) {
+#pragma unroll
+    for (int m = 0; m < BLOCKS; ++m) {
+      u32 x[4];
+      patches.load_transposed(x, 16 * step, 2 * m);
+      mma<T>(c.x[m][0], x, b.x[step][0][0], b.x[step][0][2]);
+    }
+  }
+}

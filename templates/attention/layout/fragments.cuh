@@ -8,7 +8,6 @@ static_assert(OWN_ROWS >= 1 && OWN_ROWS <= 2 * ROW_BLOCKS, "a thread has two row
 {% include "tile/registers.cuh" %}
 
 using Scores = Accumulator<ROW_BLOCKS, WARP_TOKENS>;
-using Output = Accumulator<ROW_BLOCKS, WARP_COLUMNS>;
 
 INLINE u32 row_warp() { return warp() % ROW_WARPS; }
 INLINE u32 token_warp() { return warp() / ROW_WARPS % TOKEN_WARPS; }
@@ -50,11 +49,6 @@ INLINE void lane_exponentials(Scores& scores, int row, float scale, float runnin
   sum += tile_sum;
 }
 
-INLINE void rescale(Output& output, int row, float factor) {
-#pragma unroll
-  for (int i = 0; i < OWN_COLUMNS; ++i) output.at(row, i) *= factor;
-}
-
 // These two reduce over the lanes that share a row.
 INLINE float row_max(float x) {
   x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 1));
@@ -69,19 +63,7 @@ INLINE float row_sum(float x) {
 using Weights = LeftOperand<Operand, ROW_BLOCKS, WARP_TOKENS>;
 INLINE Weights pack_weights(Scores& scores) { return to_left<Operand, OWN_ROWS>(scores); }
 
-// A thread's output is pairs of neighbouring columns. Pair n starts at first_column() + pair_column(n).
-constexpr int OWN_PAIRS = OWN_COLUMNS / 2;
 // Widening a word in registers spreads its columns over SPREAD products, so that a thread has more neighbouring ones.
-constexpr int SPREAD = 16 / HELD_BITS, OWN_RUN = 2 * SPREAD;
-INLINE int pair_column(int n) { return n / SPREAD * 8 * SPREAD + n % SPREAD * 2; }
-INLINE float2 pair_at(Output& output, int row, int n) {
-  const auto in_run = [&](int column) { return output.at(row, n / SPREAD * OWN_RUN + column % SPREAD * 2 + column / SPREAD); };
-  return {in_run(n % SPREAD * 2), in_run(n % SPREAD * 2 + 1)};
-}
-INLINE u32 first_column() { return column_warp() * WARP_COLUMNS + lane_in_row() * OWN_RUN; }
-{% if tiling.stores_vectors %}
+constexpr int SPREAD = 16 / HELD_BITS;
 
-// The lanes of a row transpose their packed pairs n to n + 3, so that each has 8 neighbouring columns.
-static_assert(OWN_RUN == 2 && OWN_PAIRS % ROW_LANES == 0, "each lane gives one pair to each other");
-INLINE u32 gathered_column(int n) { return column_warp() * WARP_COLUMNS + lane_in_row() * 8 + n * 8; }
-{% endif %}
+{% include "attention/layout/%s.cuh" % ("transposed_output" if tiling.transposes_output else "output") %}

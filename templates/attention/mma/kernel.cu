@@ -43,12 +43,18 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
     const bool has_rows = first_warp_row() < rows_of(s);
 {% endif %}
 #pragma unroll 1
-    for (int index = split.begin; index < split.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refills_late }}) {
+    for (int index = split.begin; index < split.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refill == "after products" }}) {
       const int next = stage == STAGES - 1 ? 0 : stage + 1;
+{% if tiling.refill == "before wait" %}
+      sync_workers();
+      loader.fill(p, stage);
+      await_copies<STAGES - 1>();
+{% else %}
       await_copies<STAGES - 2>();
+{% endif %}
       loader.widen(next);
       sync_workers();
-{% if not tiling.refills_late %}
+{% if tiling.refill == "after wait" %}
       loader.fill(p, stage);
 {% endif %}
       stage = next;

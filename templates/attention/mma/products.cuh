@@ -94,6 +94,24 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
   return scores;
 }
 
+{% if tiling.widens_fragments %}
+// Takes 16 tokens, as the `early` and the `late` 8, by STEPS blocks of 8 columns from block `first` on.
+INLINE void add_widened_values(Output& output, const u32 (&weights)[ROW_BLOCKS][4], const Wide& early, const Wide& late, int first) {
+  {% if tiling.transposes_output %}
+#pragma unroll
+  for (int n = 0; n < STEPS; n += 2) {
+    const u32 values[] = {early.pairs[n], early.pairs[n + 1], late.pairs[n], late.pairs[n + 1]};
+    mma<Operand>(output.x[(first + n) / 2][0], values, weights[0][0], weights[0][2]);
+  }
+  {% else %}
+#pragma unroll
+  for (int m = 0; m < ROW_BLOCKS; ++m)
+#pragma unroll
+    for (int n = 0; n < STEPS; ++n) mma<Operand>(output.x[m][first + n], weights[m], early.pairs[n], late.pairs[n]);
+  {% endif %}
+}
+
+{% endif %}
 INLINE void add_values(Output& output, const Weights& weights, const u8* values) {
   constexpr int CHUNKS = WARP_COLUMNS * HELD_BITS / 128;
   const TileView<Held, ValueTile> own = {shared_address(values), token_warp() * WARP_TOKENS, column_warp() * CHUNKS};
@@ -109,14 +127,12 @@ INLINE void add_values(Output& output, const Weights& weights, const u8* values)
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const Wide early = widener.widen(2 * i, v[2 * i]), late = widener.widen(2 * i + 1, v[2 * i + 1]);
-#pragma unroll
-        for (int m = 0; m < ROW_BLOCKS; ++m)
-#pragma unroll
-          for (int pair = 0; pair < STEPS; ++pair)
-            mma<Operand>(output.x[m][STEPS * (chunk + i) + pair], weights.x[step][m], early.pairs[pair], late.pairs[pair]);
+        add_widened_values(output, weights.x[step], early, late, STEPS * (chunk + i));
       }
     }
   }
+{% elif tiling.transposes_output %}
+  add_atbt(output, own, weights);
 {% else %}
   add_ab(output, weights, own);
 {% endif %}

@@ -37,7 +37,8 @@ def _first_fit(shape: AttentionShape, arch: Arch, family: Family) -> Tiling | No
         if wanted.tile_tokens not in (None, tiling.tile_tokens) or wanted.warps not in (None, tiling.warps):
             continue
         deepest = max(3, min(6, _RING_BYTES // tiling.stage_bytes)) + family.extra_stages
-        for blocks in [wanted.blocks_per_sm] if wanted.blocks_per_sm else [2, 1]:
+        useful = family.useful_blocks(tiling, arch)
+        for blocks in [wanted.blocks_per_sm] if wanted.blocks_per_sm else range(useful, 0, -1):
             for stages in [wanted.stages] if wanted.stages else range(deepest, 1, -1):
                 fitted = replace(tiling, stages=stages, blocks_per_sm=blocks)
                 if blocks <= family.most_blocks(tiling) and fitted.shared_bytes <= arch.shared_bytes_per_block(blocks):

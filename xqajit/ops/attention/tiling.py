@@ -130,9 +130,15 @@ class Tiling(ABC):
         return round_up(ceil_div(self.shape.value_size, self.column_warps), step)
 
     @property
+    def transposes_output(self) -> bool:
+        """Whether the output is accumulated as its transpose, as in templates/attention/layout."""
+        return False
+
+    @property
     def accumulators(self) -> int:
         """A thread needs this many registers for the output and one tile's scores."""
-        return self.row_blocks * (self.warp_columns + self.warp_tokens) // 2
+        output = self.warp_columns // (4 if self.transposes_output else 2)
+        return self.row_blocks * (output + self.warp_tokens // 2)
 
     @property
     def matches_queries(self) -> bool:

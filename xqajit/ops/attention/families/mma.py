@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from xqajit.jit.arch import KIB, Arch
 from xqajit.ops.attention import blocks
@@ -52,9 +53,19 @@ class MmaTiling(Tiling):
         return 400 + 16 * products
 
     @property
-    def refills_late(self) -> bool:
-        """A spent stage is refilled after the next tile's products, where an SM has enough in flight without it."""
-        return self.stages > 2 and self.blocks_per_sm > 1 and not self.shape.skip_softmax
+    def refill(self) -> Literal["before wait", "after wait", "after products"]:
+        """Says where in the next tile's turn a spent stage is refilled.
+
+        Blocks that share an SM each have two tiles or more on their way while they wait. With two stages that costs
+        a second barrier. With more, the refill comes last, so that the products never wait for its copies to start.
+        """
+        if self.blocks_per_sm == 1 or self.shape.skip_softmax:
+            return "after wait"
+        return "before wait" if self.stages == 2 else "after products"
+
+    @property
+    def transposes_output(self) -> bool:
+        return self.rows == 8 and self.token_warps > 1
 
     @property
     def holds_queries(self) -> bool:
@@ -112,6 +123,14 @@ class Mma(Family):
         while rows >= 8:
             yield from sorted(_layouts(shape, rows, shape.tuning.warps or 4), key=_preference)
             rows //= 2
+
+    def useful_blocks(self, tiling: Tiling, arch: Arch) -> int:
+        """A third block spares a batch of short requests a second turn, but only plain kernels have the registers."""
+        assert isinstance(tiling, MmaTiling)
+        shape = tiling.shape
+        is_plain = tiling.preloads_queries and tiling.loads_speculatively and not shape.reads_for_each_key
+        is_simple_cache = not (shape.has_small_pages or shape.cache.block_size or shape.variant)
+        return 3 if arch.has_wgmma and tiling.transposes_output and is_plain and is_simple_cache else 2
 
     def most_blocks(self, tiling: Tiling) -> int:
         return REGISTERS_PER_SM // (tiling.threads * min(255, tiling.accumulators + _OTHER_REGISTERS))
