@@ -26,11 +26,19 @@ INLINE void assign_round_robin(const Params& p, const Survey& survey, Cursor& cu
   if (units > p.round_robin_shares & cursor.end_work_id) cursor.end_work_id = parts_of(units - blockIdx.y, p.round_robin_shares);
 }
 
+// Where there are SMs enough to split every request as often as the longest, a block needs no prefix sum to find its
+// split. All requests are then one last round.
+INLINE void assign_splits(const Params& p, const Survey& survey, Cursor& cursor) {
+  const u32 tiles = longest_split(p, survey), splits = parts_of(survey.longest, tiles), units = splits * cursor.end_work_id;
+  if (units <= p.sm_shares) cursor.last_round_splits = splits, cursor.end_work_id = blockIdx.y < units;
+  else cursor.share = 1, cursor.split_tiles = tiles;
+}
+
 INLINE Cursor first_cursor(const Params& p, const Survey& survey) {
   Cursor cursor = {0, min(int(survey.end), survey.requests), 0, 0, ALL_COSTS, KEPT_ITEMS};
   const WorkDivision division = fastest_division(p, survey);
   if (division == WorkDivision::ROUND_ROBIN) assign_round_robin(p, survey, cursor);
-  else if (division == WorkDivision::SPLIT_KV) cursor.share = 1, cursor.split_tiles = longest_split(p, survey);
+  else if (division == WorkDivision::SPLIT_KV) assign_splits(p, survey, cursor);
   return cursor;
 }
 
