@@ -2,9 +2,9 @@
    several splits. #}
 INLINE void finish_split(const Params& p, const Segment& s, Split split, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
+  share_stats(softmax);
   const Segment* next = segment_after(s, split);
   const bool is_last = !next & is_done(shared().cursor);
-  share_stats(softmax);
   sync_workers();
   if (is_last) admit_next_kernel_if_safe();
 {% if tiling.prefetches_queries %}

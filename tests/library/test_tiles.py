@@ -58,6 +58,9 @@ extern "C" __global__ void __launch_bounds__(128) kernel(const T* given, float* 
   const auto rounded = to_left<T>(c);
   c = {}, add_ab(c, rounded, b.view(16, 64)), finish();
   add_atb<48>(c, a.view(8, own), b.view(24, 64)), finish();
+  Accumulator<4, 8> transposed = {};
+  add_atbt(transposed, b.view(16, 64), rounded);
+  transposed.for_each([&](float x, int row, int column) { out[(16 * warp() + column) * 64 + row] = x; });
   {% endif %}
 {% else %}
   start_abt<Update::SET>(c, left, b.view(8)), finish();
@@ -79,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(128) kernel(const T* given, float* 
 def test_the_three_products(family, name, panel):
     """Small integers make every product and sum exact."""
     given = np.random.default_rng(0).integers(-3, 4, (2, SIZE, SIZE)).astype(TYPES[name])
-    out = np.zeros((4, 64, 64), np.float32)
+    out = np.zeros((5, 64, 64), np.float32)
     context = {"family": family, "type": name, "panel": panel, "types": ["bfloat16", "float8_e4m3"]}
     source = environment().from_string(KERNEL).render(context, arch=Arch(90))
     Emulator().launch(
@@ -95,6 +98,8 @@ def test_the_three_products(family, name, panel):
     if name != "e4m3":
         want.append(want[1].astype(TYPES[name]).astype(np.float64) @ b[16:80, 64:])
         want.append(want[2] + a[8:56, 64:].T @ b[24:72, 64:])
+    if name != "e4m3" and family == "mma":
+        want.append(want[2] * (np.arange(64)[:, None] % 16 < 8))  # This one has the first 8 rows of each warp.
     np.testing.assert_array_equal(out[: len(want)], want)
 
 

@@ -67,7 +67,9 @@ INLINE void find_tiles(const Params& p, Item& item, int first_query, int last_qu
     item.low = min(prefix, first_visible(p, prefix + shallowest));
   }
 {% else %}
-  if (p.causal) narrow_to_causal(p, item, prefix + first_query, prefix + last_query);
+  // A plain decode sees all of its keys. It skips the narrowing, which every block's start would wait for.
+  const bool sees_all = item.queries == 1 & p.window >= item.length & !p.chunk;
+  if (p.causal & !sees_all) narrow_to_causal(p, item, prefix + first_query, prefix + last_query);
 {% endif %}
   item.tiles = tiles_between(item.low, item.high);
 }
