@@ -84,9 +84,9 @@ def machine_code(artifact, folder):
 def test_the_main_loop_copies_16_bytes_and_looks_pages_up_afterwards(emulated, tmp_path, arch):
     code = machine_code(emulated().compile(LLAMA, arch), tmp_path)
     assert not [opcode for opcode in code if opcode.startswith(("LDL", "STL"))]
-    wait = code.index("DEPBAR.LE")
-    top = max(index for index, opcode in enumerate(code[:wait]) if opcode.startswith("BAR.SYNC"))
-    loads = [opcode for opcode in code[top : code.index("LDGDEPBAR", top)] if opcode.startswith("LDG")]
+    before_products = " ".join(code).split(" HMMA")[0]
+    refill = before_products.rsplit("LDGDEPBAR", 1)[0].rsplit("BAR.SYNC", 1)[1]
+    loads = [opcode for opcode in refill.split() if opcode.startswith("LDG")]
     assert loads == ["LDGSTS.E.BYPASS.LTC128B.128"] * 16 + ["LDG.E"]
 
 
