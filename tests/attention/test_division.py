@@ -49,7 +49,7 @@ def test_every_tile_is_taken_once_and_every_split_has_a_partial_result_of_its_ow
     )
 
 
-@pytest.mark.parametrize("lengths", [[300] * 3, [2000] * 8, [1000] * 16 + [0] * 16, [1000] * 64])
+@pytest.mark.parametrize("lengths", [[300] * 3, [2000] * 8, [1000] * 16 + [0] * 16, [1000] * 72])
 def test_alike_requests_that_keep_the_gpu_busy_stay_whole(lengths):
     blocks = [block for block in listed(lengths, 8) if block]
     assert {segment.splits for block in blocks for segment in block} == {1} and len(set(map(len, blocks))) == 1
@@ -69,11 +69,16 @@ def test_few_long_requests_give_each_sm_one_split():
 
 
 def test_a_last_round_of_few_requests_is_split_and_goes_first():
-    blocks = listed([4096] * 17, 8)
-    assert [[(segment.request, segment.splits) for segment in block] for block in blocks[:9]] == [
-        *([(16, 8), (number, 1)] for number in range(8)),
-        [(8, 1)],
+    blocks = listed([4096] * 25, 8)
+    assert [[(segment.request, segment.splits) for segment in block] for block in blocks] == [
+        *([(24, 8), (number, 1)] for number in range(8)),
+        *([(number, 1)] for number in range(8, 24)),
     ]
+
+
+@pytest.mark.parametrize(("requests", "blocks"), [(16, 16), (17, 24), (100, 24)])
+def test_an_sm_gets_a_third_block_only_to_spare_a_second_turn(requests, blocks):
+    assert len(listed([100] * requests, 8)) == blocks
 
 
 def test_unequal_requests_are_shared_evenly_and_whole_ones_go_last():
@@ -88,7 +93,7 @@ def test_unequal_requests_are_shared_evenly_and_whole_ones_go_last():
     [
         pytest.param([300, 290, 310, 0], 3, id="round robin"),
         pytest.param([1300] * 5, 4, id="round robin, with a last round of splits"),
-        pytest.param([1300, 1290, 1310, 1300, 1310, 1290, 1300, 1300, 1100], 4, id="a split before a whole request"),
+        pytest.param([1300, 1290, 1310] * 2 + [1100], 2, id="a split before a whole request"),
         pytest.param([20] * 70, 1, id="round robin in several lists"),
         pytest.param([2500, 700], 5, id="splits"),
         pytest.param([100, 3000, 100, 600, 50, 900], 2, id="stream-K"),

@@ -50,11 +50,12 @@ def choose_grid(tiling: Tiling, queries: Queries, counts: Sequence[int], capacit
             f"{items} row tiles with room for {capacity} tokens each are too many for one call; split the batch"
         )
     if not tiling.tiled:
+        most_shares = maximum(1, minimum(resident // shape.kv_heads, most_cost))
         # More than two blocks on an SM help only by sparing requests a second turn.
-        useful = sm_count * maximum(2, ceil_div(items * shape.kv_heads, sm_count))
-        shares = maximum(1, minimum(minimum(resident, useful) // shape.kv_heads, most_cost))
+        useful_blocks = sm_count * maximum(2, ceil_div(items * shape.kv_heads, sm_count))
+        shares = minimum(most_shares, maximum(1, useful_blocks // shape.kv_heads))
         sm_shares = minimum(max(1, sm_count // shape.kv_heads), shares)
-        scratch_bytes = _scratch_bytes(tiling, shape.kv_heads * shares)
+        scratch_bytes = _scratch_bytes(tiling, shape.kv_heads * most_shares)
         return Grid(
             (shape.kv_heads, shares), scratch_bytes, sm_shares=sm_shares, round_robin_shares=shares - shares % sm_shares
         )

@@ -57,11 +57,12 @@ class MmaTiling(Tiling):
         """Says where in the next tile's turn a spent stage is refilled.
 
         Blocks that share an SM each have two tiles or more on their way while they wait. With two stages that costs
-        a second barrier. With more, the refill comes last, so that the products never wait for its copies to start.
+        a second barrier. With more, the refill comes last, so that the products never wait for its copies to start,
+        but a warp of 32 rows lacks the registers for that.
         """
         if self.blocks_per_sm == 1 or self.shape.skip_softmax:
             return "after wait"
-        return "before wait" if self.stages == 2 else "after products"
+        return "before wait" if self.stages == 2 or self.row_blocks > 1 else "after products"
 
     @property
     def transposes_output(self) -> bool:
