@@ -103,7 +103,11 @@ def test_decode(spec, count, options):
     def builder(lens):
         return lambda: sample(spec, lens, [count * bool(length) for length in lens], **options)
 
-    assert not list(survivors(spec, builder(LENS), 1 + (spec.family == "wgmma"), *map(builder, FEW_LENS)))
+    # Only a call without offsets patches its new tokens into the tiles.
+    more = [*map(builder, FEW_LENS), partial(sample, spec, FEW_LENS[0], count, **options)]
+    found = survivors(spec, builder(LENS), 1 + (spec.family == "wgmma"), *more)
+    # The vote on skipping a tile already keeps the epilogue from a stage that is still read.
+    assert [instruction for instruction, _ in found] == ["bar.sync 1, 128;"] * spec.skip_softmax
 
 
 @pytest.mark.slow
@@ -143,10 +147,10 @@ def test_tcgen05(changes, spare):
 def test_slots(family):
     spec = xqajit.SparseMlaSpec(4, 272, 264, dtype="float16", family=family, stages=2)
 
-    def build_case():
-        case = build_sparse(spec, "sample", [900, *LENS[1:]], gaps=0.1, counted=True)
+    def build_case(lens=(900, *LENS[1:])):
+        case = build_sparse(spec, "sample", lens, gaps=0.1, counted=True)
         case.arguments["slots"][2] = -1
         case.arguments["q"] *= 8  # so that later tiles rescale the output
         return case
 
-    assert not list(survivors(spec, build_case, 2, partial(build_sparse, spec, "sample", FEW_LENS[0])))
+    assert not list(survivors(spec, build_case, 2, partial(build_case, FEW_LENS[0])))
