@@ -30,7 +30,7 @@ def _cases(_context: click.Context, _parameter: click.Parameter, names: tuple[st
 
 @click.command()
 @click.argument("cases", nargs=-1, callback=_cases, metavar="[CASE]...")
-@click.option("--peers/--no-peers", default=True, help="XQA's kernels, which need pip and nvcc the first time.")
+@click.option("--peers/--no-peers", default=True, help="XQA's kernels, which pip fetches the first time.")
 @click.option("--profile", is_flag=True, help="Print our cycles by template line instead.")
 @click.option("--warp", type=click.IntRange(0), default=0, show_default=True, help="The one to profile.")
 @click.option("--record", is_flag=True, help="Also write the times to benchmarks/recorded.json.")

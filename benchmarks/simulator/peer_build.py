@@ -1,4 +1,4 @@
-"""Compiles kernels from FlashInfer's sources with nvcc, on first use."""
+"""Compiles kernels from FlashInfer's sources on first use. pip fetches those and nvcc, in fixed releases."""
 
 import sys
 from collections.abc import Sequence
@@ -7,18 +7,25 @@ from pathlib import Path
 from benchmarks.simulator.builds import built, run_tool
 from benchmarks.simulator.cubin import Cubin, load_cubin
 
-FLASHINFER = "flashinfer-python==0.6.18"
+FLASHINFER, NVCC = "flashinfer-python==0.6.18", "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.2"
 _OPTIONS = "-cubin -std=c++17 -O3 -use_fast_math --expt-relaxed-constexpr -w -DNDEBUG=1 -arch=sm_90a"
 
 
+def _fetched(name: str, *requirement: str) -> Path:
+    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *requirement
+    return built(name, requirement, lambda path: run_tool(*pip, "--target", path))
+
+
 def flashinfer_data() -> Path:
-    """The folder with its csrc, include and cutlass. pip fetches it; nothing of it is imported."""
-    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", FLASHINFER
-    return built("flashinfer", FLASHINFER, lambda path: run_tool(*pip, "--target", path)) / "flashinfer" / "data"
+    """The folder with its csrc, include and cutlass. Nothing of it is imported."""
+    return _fetched("flashinfer", "--no-deps", FLASHINFER) / "flashinfer" / "data"
 
 
 def compile_peer(source: Path, options: Sequence[str]) -> Cubin:
     options = [*_OPTIONS.split(), *options]
-    inputs = FLASHINFER, source.read_bytes(), options
-    path = built(f"{source.stem}.cubin", inputs, lambda path: run_tool("nvcc", source, "-o", path, options=options))
-    return load_cubin(path.read_bytes())
+
+    def build(path: Path) -> None:
+        run_tool(_fetched("nvcc", NVCC) / "nvidia" / "cu13" / "bin" / "nvcc", source, "-o", path, options=options)
+
+    inputs = FLASHINFER, NVCC, source.read_bytes(), options
+    return load_cubin(built(f"{source.stem}.cubin", inputs, build).read_bytes())
