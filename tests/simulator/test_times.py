@@ -28,7 +28,9 @@ def test_a_case_takes_its_recorded_cycles(name):
     assert ours["status"] == "ok" and ours["cycles"] == pytest.approx(wanted["cycles"], rel=0.04)
 
 
-@pytest.mark.parametrize(("requests", "tokens"), [(2, 512), (17, 512), (24, 300), (32, 512), (34, 140), (36, 300), (40, 512)])
+@pytest.mark.parametrize(
+    ("requests", "tokens"), [(2, 512), (17, 512), (24, 300), (32, 512), (34, 140), (36, 300), (40, 512)]
+)
 def test_batches_that_suit_xqa_are_no_slower(requests, tokens):
     rows = list(contest.contest(server_step(requests, tokens, False, True, (32, 8))))
     assert {row["status"] for row in rows} == {"ok"} and max(summary.over_xqa(rows).values()) <= 1.02
