@@ -29,7 +29,7 @@ from xqajit.ops.sparse import *
 from xqajit.ops.variant import *
 from xqajit.selection import read_manifest as read_manifest
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from xqajit.emulator import Emulator as Emulator
