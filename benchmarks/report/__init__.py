@@ -52,7 +52,7 @@ def as_markdown(figures: dict[str, Any]) -> str:
             _table(figures["targets"]),
             "Counts for the indexer's whole launches on one SM, with 64 heads of 128 and a packed cache:",
             _table(figures["indexer"]),
-            "SASS instructions of one warp in one turn of the main loop on the A100, by pipe:",
+            "SASS instructions of one warp in one iteration of the main loop on the A100, by pipe:",
             _table(figures["main_loops"]),
             "Cycles that a tile of the tcgen05 family asks of each pipe. They are counted, not measured on a GPU:",
             _table(figures["blackwell"]),
