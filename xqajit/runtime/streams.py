@@ -1,7 +1,9 @@
 """Stream handles, and those that do not mean one queue."""
 
+import sys
 import threading
-from functools import cache
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,48 @@ def this_thread() -> int:
     return threading.get_native_id()
 
 
+_spare_streams: defaultdict[int, list[Any]] = defaultdict(list)  # Threads that have ended left these, by device.
+
+
+class _Leases(dict[int, Any]):
+    """Holds a thread's own streams, by device. When it ends they go to later threads, with their pooled memory."""
+
+    def __init__(self) -> None:
+        self._thread = this_thread()
+
+    def __del__(self) -> None:
+        if sys.is_finalizing() or this_thread() != self._thread:  # The latter is the case after a fork.
+            return
+        for device, stream in self.items():
+            order(device, PER_THREAD_STREAM, stream.ptr)
+            _spare_streams[device].append(stream)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.leases = _Leases()
+
+
+_thread = _Thread()
+
+
 def threads_own_stream(device: int) -> int:
-    """Returns a stream that only this thread knows. It is never destroyed, so its handle never means another."""
-    return _stream_of(this_thread(), device).ptr
+    """Returns a stream that no other living thread knows."""
+    leases = _thread.leases
+    if device not in leases:
+        leases[device] = _spare_or_new_stream(device)
+    return leases[device].ptr
 
 
-@cache
-def _stream_of(thread: int, device: int) -> Any:
+def _spare_or_new_stream(device: int) -> Any:
+    cuda = import_cupy().cuda
     with on_device(device):
-        return import_cupy().cuda.Stream(non_blocking=True)
+        if not cuda.runtime.streamIsCapturing(PER_THREAD_STREAM):  # A capture cannot wait for earlier work.
+            with suppress(IndexError):
+                stream = _spare_streams[device].pop()
+                order(device, stream.ptr, PER_THREAD_STREAM)  # The earlier thread's work may still use the memory.
+                return stream
+        return cuda.Stream(non_blocking=True)
 
 
 def order(device: int, first: int, then: int) -> None:

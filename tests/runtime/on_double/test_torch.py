@@ -96,6 +96,16 @@ def test_threads_on_the_per_thread_stream_allocate_from_pools_of_their_own(gpu, 
     assert {launched.stream for launched in gpu.launches} == {PER_THREAD_STREAM}
 
 
+def test_a_thread_takes_over_the_pool_of_one_that_has_ended_and_waits_for_its_work(gpu, streams, new_engine):
+    (_, allocated_on), x = streams, CudaTensor.over(upload(rows()))
+    for _ in range(5):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(scaled, x, stream=PER_THREAD_STREAM, engine=new_engine).result()
+    (own,) = set(allocated_on)
+    handover = [(own, "after", PER_THREAD_STREAM), (PER_THREAD_STREAM, "after", own)]
+    assert [wait for wait in gpu.waits if wait in handover][-9:] == [*handover * 4, handover[0]]
+
+
 @pytest.mark.parametrize(
     "change", [("get_allocator_backend", lambda: "cudaMallocAsync"), ("is_current_stream_capturing", lambda: True)]
 )
