@@ -11,6 +11,7 @@ from dataclasses import replace
 from html import unescape
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import xqajit
@@ -18,8 +19,10 @@ from tests.cli.program import TOY, rows, run
 from tests.jit import toy
 from xqajit.cli import output
 from xqajit.jit.op import OPS
+from xqajit.ops.attention.samples import attention_error
 from xqajit.runtime import devices
 from xqajit.sweep import check
+from xqajit.sweep.result import CaseResult
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -52,6 +55,12 @@ def test_a_broken_kernel_fails_alone_and_can_be_repeated(templates, tmp_path, br
     assert (page.count('<td class="pass">'), page.count('<td class="fail">')) == (2, 1)
     assert message in unescape(page) and "<svg" in page
     assert not re.search(r"<script|<link|src=|https?:", page)
+
+
+def test_a_wrong_log_sum_exp_is_not_blamed_on_a_nan_alone():
+    out, lse = np.ones((1, 2, 8)), np.zeros((1, 2))
+    error = attention_error((out, lse + 1), (out, lse))
+    assert "log-sum-exp" in CaseResult("case", 1e-2, 0, error).failure
 
 
 def test_a_row_records_the_resources_and_the_first_compiles_time():

@@ -6,6 +6,12 @@ from typing import Any
 
 from xqajit.jit.batch import Built
 
+# A case's error is infinite for all of these.
+_NO_FINITE_ERROR = (
+    "the result has a wrong shape, or a NaN or an infinity where none belongs, "
+    "or another output is wrong, such as the log-sum-exp, a cache, a state or a list of slots"
+)
+
 
 @dataclass(frozen=True)
 class CaseResult:
@@ -21,7 +27,7 @@ class CaseResult:
         if self.error is None:
             return f"{self.name}: {self.fault}"
         if not math.isfinite(self.error):
-            return f"{self.name}: the result has a wrong shape, or a NaN or an infinity where none belongs"
+            return f"{self.name}: {_NO_FINITE_ERROR}"
         if self.error > self.tolerance:
             return f"{self.name}: a row's relative error is {self.error:.2g}, and {self.tolerance:g} is allowed"
         return None
