@@ -113,11 +113,16 @@ def main(before: str, after: str | None, archs: tuple[str, ...], draws: int, qui
         compared = [*zip(kernels, *pool.map(compile_at, (before, after), repeat(kernels)), strict=True)]
     if unbuilt := [f"{spec} for {arch}" for (spec, arch), old, new in compared if not old and not new]:
         print("Neither commit builds:", *unbuilt, sep="\n  ")
-    changed = [(spec, arch, old or "none", new or "none") for (spec, arch), old, new in compared if old != new]
+    changed = [
+        (spec, arch, old or "none", new or "none", "ok" if is_acceptable(old, new, growth) else "FAILED")
+        for (spec, arch), old, new in compared
+        if old != new
+    ]
     if changed:
-        print(markdown(["Kernel", "Arch", "Registers / stack bytes / instructions before", "After"], changed))
-    print(f"{len(kernels) - len(changed) - len(unbuilt)} of {len(kernels)} kernels have the same machine code.")
-    sys.exit(not all(is_acceptable(old, new, growth) for _, old, new in compared))
+        print(markdown(["Kernel", "Arch", "Registers / stack bytes / instructions before", "After", "Result"], changed))
+    built, failed = len(kernels) - len(unbuilt), sum(row[-1] != "ok" for row in changed)
+    print(f"Of {built} kernels, {built - len(changed)} have the same machine code, and {failed} failed.")
+    sys.exit(failed > 0 or built == 0)
 
 
 if __name__ == "__main__":

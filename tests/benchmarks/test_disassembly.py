@@ -1,9 +1,12 @@
 """The comparison of machine code proves nothing about a template that it never renders."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
+from benchmarks import disassembly
 from benchmarks.disassembly import Code, is_acceptable
 from benchmarks.every_template import KERNELS
 from xqajit.jit.arch import Arch
@@ -39,3 +42,23 @@ def test_every_kernel_survives_the_trip_to_the_other_commit():
 )
 def test_a_kernel_may_grow_only_as_far_as_was_allowed(new, growth, accepted):
     assert is_acceptable(Code(32, 0, ["NOP"] * 200), new, growth) == accepted
+
+
+def compare(monkeypatch, old, new):
+    """Runs the command on two kernels, whose code before and after is given."""
+    monkeypatch.setattr(disassembly.every_template, "KERNELS", KERNELS[:2])
+    monkeypatch.setattr(disassembly, "compile_at", lambda commit, _: old if commit else new)
+    monkeypatch.setattr(disassembly.subprocess, "run", lambda *_, **__: SimpleNamespace(returncode=0))
+    return CliRunner().invoke(disassembly.main, ["main", "--quick", "--growth", "1"])
+
+
+def test_the_table_says_which_kernel_grew_too_much(monkeypatch):
+    before, within, beyond = (Code(32, 0, ["NOP"] * count) for count in (200, 202, 203))
+    result = compare(monkeypatch, [before, before], [within, beyond])
+    assert result.exit_code == 1 and "/ 202 | ok |" in result.stdout and "/ 203 | FAILED |" in result.stdout
+    assert compare(monkeypatch, [before, before], [within, before]).exit_code == 0
+
+
+def test_comparing_nothing_proves_nothing(monkeypatch):
+    result = compare(monkeypatch, [None, None], [None, None])
+    assert result.exit_code == 1 and "Of 0 kernels" in result.stdout
