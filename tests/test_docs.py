@@ -1,6 +1,9 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jinja2
@@ -56,11 +59,28 @@ def test_the_page_on_adding_an_op_adds_one(monkeypatch, emulated):
     assert case.error(emulated().kernel(spec)(**case.arguments), case.arguments) == 0
 
 
+def feature_edits():
+    """Each edit is a file, the lines to find in it, and the lines to add after them."""
+    diff = "".join(blocks("docs/architecture.md", "diff"))
+    hunks = re.findall(r"^--- (.*)\n((?: .*\n)+)((?:\+.*\n)+)", diff, re.MULTILINE)
+    assert len(hunks) == diff.count("--- ") > 0
+    return [(path, *(re.sub("(?m)^.", "", lines) for lines in texts)) for path, *texts in hunks]
+
+
 def test_the_page_on_adding_a_feature_quotes_lines_that_exist():
-    hunks = re.findall(r"^--- (.*)\n((?: .*\n)+)", "".join(blocks("docs/architecture.md", "diff")), re.MULTILINE)
-    assert hunks
-    for path, quoted in hunks:
-        assert (ROOT / path).read_text().count(re.sub("(?m)^ ", "", quoted)) == 1, (path, quoted)
+    for path, quoted, _ in feature_edits():
+        assert (ROOT / path).read_text().count(quoted) == 1, (path, quoted)
+
+
+@pytest.mark.slow
+def test_the_page_on_adding_a_feature_adds_one(tmp_path):
+    for folder in ("xqajit", "templates", "tests/attention"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for path, quoted, added in feature_edits():
+        (tmp_path / path).write_text((tmp_path / path).read_text().replace(quoted, quoted + added))
+    (command,) = re.findall(r"bin/(xqajit sweep .*)", "".join(blocks("docs/architecture.md", "sh")))
+    done = subprocess.run([sys.executable, "-m", *command.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert "head_factors=True" in done.stdout and "1 passed, 0 failed" in done.stdout, done.stderr
 
 
 def test_the_api_page_says_what_the_docstrings_say():
