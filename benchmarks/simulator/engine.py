@@ -25,13 +25,17 @@ class _SimulatingLauncher(HostMemoryLauncher):
     def _run(self, step: Step, addresses: Sequence[int]) -> None:
         gpu, program, moved = self.gpu or SimulatedGpu(self.hardware), step.program, list(addresses)
         spans = [
-            Span(addresses[view.slot] + view.span[0], addresses[view.slot] + view.span[1], view.slot in step.written)
+            Span(
+                addresses[view.address_index] + view.span[0],
+                addresses[view.address_index] + view.span[1],
+                view.address_index in step.written,
+            )
             for view in step.views
             if view.size
         ]
         mapping = gpu.map(spans)
         for view in step.views:
-            moved[view.slot] = mapping(addresses[view.slot])
+            moved[view.address_index] = mapping(addresses[view.address_index])
         parameters: list[bytes | TensorMap] = [step.params(moved), *step.placed_maps(moved)]
         block = program.threads, 1, 1
         gpu.launch(load_cubin(program.cubin), step.grid, block, program.dynamic_shared_bytes, parameters, mapping)

@@ -33,8 +33,8 @@ struct Row {
   }
 };
 
-// Returns exp(x - peak), where both may be -inf. A NaN in x stays one, and the maximum is never NaN.
-INLINE float weight(float x, float peak) { return x == -INF ? 0.f : __expf(x - peak); }
+// Returns exp(x - maximum), where both may be -inf. A NaN in x stays one, and the maximum is never NaN.
+INLINE float weight(float x, float maximum) { return x == -INF ? 0.f : __expf(x - maximum); }
 
 template <int N> INLINE bool are_zeros(const Run<T, N> (&runs)[RUNS], const int (&starts)[RUNS], int size) {
   bool zeros = true;
@@ -53,9 +53,9 @@ template <int N> INLINE void merge(const Params& p, const Row& row, int column) 
   #pragma unroll
   for (int run = 0; run < RUNS; ++run) starts[run] = (column + run * p.columns) * N;
 
-  float peak = -INF, total = 0, sums[RUNS][N] = {};
+  float maximum = -INF, total = 0, sums[RUNS][N] = {};
   if (p.earlier_lse) {
-    peak = p.earlier_lse[row.in(p.lse_layout)], total = peak != peak ? peak : 1;
+    maximum = p.earlier_lse[row.in(p.lse_layout)], total = maximum != maximum ? maximum : 1;
     #pragma unroll
     for (int run = 0; run < RUNS; ++run)
       if (starts[run] < p.size) load_floats(sums[run], p.partial + row.in(p.lse_layout) * p.size + starts[run], true);
@@ -77,14 +77,14 @@ template <int N> INLINE void merge(const Params& p, const Row& row, int column) 
         if (starts[run] < p.size) runs[i][run].load(out + starts[run]);
     }
 
-    const float old_peak = peak;
+    const float old_maximum = maximum;
     #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       // FlashAttention reports an empty row as +inf with zeros. With other values, it has overflowed.
       if (lse[i] == INF) lse[i] = are_zeros(runs[i], starts, p.size) ? -INF : NOT_A_NUMBER;
-      peak = fmaxf(peak, lse[i]);
+      maximum = fmaxf(maximum, lse[i]);
     }
-    const float shrink = weight(old_peak, peak);
+    const float shrink = weight(old_maximum, maximum);
     total *= shrink;
     #pragma unroll
     for (int j = 0; j < RUNS * N; ++j) sums[j / N][j % N] *= shrink;
@@ -92,7 +92,7 @@ template <int N> INLINE void merge(const Params& p, const Row& row, int column) 
     #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       if (lse[i] == -INF) continue;  // The output of an empty part may hold anything.
-      const float share = weight(lse[i], peak);
+      const float share = weight(lse[i], maximum);
       total += share;
       #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
@@ -113,7 +113,7 @@ template <int N> INLINE void merge(const Params& p, const Row& row, int column) 
     if (p.out) store_floats(sums[run], p.out + row.in(p.out_layout) + starts[run], true);
     else store_floats(sums[run], p.partial + row.in(p.lse_layout) * p.size + starts[run], true);
   }
-  if (column == 0) p.lse[row.in(p.lse_layout)] = peak + __logf(total);
+  if (column == 0) p.lse[row.in(p.lse_layout)] = maximum + __logf(total);
 }
 
 // More parts than one launch takes go through `partial` and `earlier_lse`, so the result is rounded only once.

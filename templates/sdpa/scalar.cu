@@ -95,12 +95,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
     return block.first_row + row < p.queries * GROUP ? p.q + block.offset(p, p.q_strides, row) : nullptr;
   });
 
-  float peak[OWN_ROWS], sum[OWN_ROWS], output[OWN_ROWS][OWN_VECTORS][4] = {};
+  float running_max[OWN_ROWS], sum[OWN_ROWS], output[OWN_ROWS][OWN_VECTORS][4] = {};
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; ++r) {
     const float sink = sink_of(p, block.head(own_row(r)));
-    peak[r] = fmaxf(LOWEST, sink);
-    sum[r] = lane == 0 ? expf(sink - peak[r]) : 0.f;
+    running_max[r] = fmaxf(LOWEST, sink);
+    sum[r] = lane == 0 ? expf(sink - running_max[r]) : 0.f;
   }
 {% if variant %}
   VariantRow varied[OWN_ROWS];
@@ -126,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
 
 #pragma unroll
     for (int r = 0; r < OWN_ROWS; ++r) {
-      float largest = peak[r];
+      float largest = running_max[r];
 #pragma unroll
       for (int t = 0; t < OWN_TOKENS; ++t) {
         scores[r][t] = logit_of(p, block, own_row(r), start + t * 8 + lane, scores[r][t]);
@@ -136,8 +136,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
         largest = fmaxf(largest, scores[r][t]);
       }
       largest = across_row(largest, [](float x, float y) { return fmaxf(x, y); });
-      const float correction = expf(peak[r] - largest);
-      peak[r] = largest;
+      const float correction = expf(running_max[r] - largest);
+      running_max[r] = largest;
       float tile_sum = -0.f;  // Small weights that joined a large sum one by one would each be rounded away.
 #pragma unroll
       for (int t = 0; t < OWN_TOKENS; ++t)
@@ -173,6 +173,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __gri
       const int column = i / 4 * 32 + lane * 4 + i % 4;
       if (column < VALUE_SIZE) out[column] = from_float<T>(output[r][i / 4][i % 4] * factor);
     }
-    if (p.lse && lane == 0) p.lse[block.offset(p, p.lse_strides, row)] = peak[r] + logf(total);
+    if (p.lse && lane == 0) p.lse[block.offset(p, p.lse_strides, row)] = running_max[r] + logf(total);
   }
 }

@@ -75,11 +75,11 @@ def _prepare(call, x, scale, out, mapped):
             program=program(call.arch, mapped),
             grid=(x.shape[0], 1, 1),
             pointer_block=PARAMS.pointer_block,
-            pointer_slots=tuple(view.slot for view in pointers),
+            pointer_indices=tuple(view.address_index for view in pointers),
             scalars=scalars,
-            tensor_maps=((x.slot, tensor_map),) * mapped,
+            tensor_maps=((x.address_index, tensor_map),) * mapped,
             list_views=Lazy(tuple(views.values())),
-            written=frozenset(view.slot for view in views.values() if view is not x),
+            written=frozenset(view.address_index for view in views.values() if view is not x),
         )
     )
     return out

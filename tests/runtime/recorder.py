@@ -30,7 +30,7 @@ class Recorder(xqajit.Engine):
 
     def ready(self, step, addresses, stream):
         views = [vars(view) for view in step.views]
-        arguments = step.pointer_slots, step.scalars, [*step.tensor_maps]
+        arguments = step.pointer_indices, step.scalars, [*step.tensor_maps]
         self.noted.append((step.program, step.grid, arguments, views, step.written))
         return lambda: None
 

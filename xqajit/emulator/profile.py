@@ -53,7 +53,7 @@ def count_bank_conflicts(addresses: np.ndarray, width: int, threads: np.ndarray)
     unit = max(width, 4)
     per_pass = BANK_ROW_BYTES // unit
     requests = np.unique((threads // per_pass << 20) + addresses // unit)
-    slots = (requests >> 20) * per_pass + requests % per_pass
+    bins = (requests >> 20) * per_pass + requests % per_pass
     groups = int(requests[-1] >> 20) + 1
-    passes = np.bincount(slots, minlength=groups * per_pass).reshape(groups, per_pass).max(axis=1)
+    passes = np.bincount(bins, minlength=groups * per_pass).reshape(groups, per_pass).max(axis=1)
     return int(passes.sum()) - int(np.count_nonzero(passes))

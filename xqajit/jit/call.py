@@ -66,11 +66,11 @@ class Call:
 
         Otherwise a written array may overlap no other argument.
         """
-        self.in_place.update((out.slot, view.slot) for view in inputs)
+        self.in_place.update((out.address_index, view.address_index) for view in inputs)
 
     def will_write(self, view: View) -> None:
         """Declares an array that no launch of this call writes, but a later step of the same op does."""
-        self.written.add(view.slot)
+        self.written.add(view.address_index)
 
     def empty(self, name: str, shape: Sequence[int], dtype: str) -> View:
         """Returns a dense array that each call allocates, of the first argument's kind."""
@@ -123,9 +123,9 @@ class Call:
                 program=self.program(spec),
                 grid=(x, y, z),
                 pointer_block=params.pointer_block,
-                pointer_slots=tuple(NULL if view is None else view.slot for view in pointers),
-                tensor_maps=tuple((view.slot, tensor_map) for view, tensor_map in tensor_maps),
+                pointer_indices=tuple(NULL if view is None else view.address_index for view in pointers),
+                tensor_maps=tuple((view.address_index, tensor_map) for view, tensor_map in tensor_maps),
                 list_views=Lazy(tuple(views.values())),
-                written=frozenset(view.slot for view in writes if view),
+                written=frozenset(view.address_index for view in writes if view),
             )
         )

@@ -81,8 +81,8 @@ class GpuLauncher:
         dependent = self._overlaps and program.dependent
         config = driver.launch_config(step.grid, program.threads, program.dynamic_shared_bytes, stream, dependent)
         arguments = [step.params(addresses)]
-        for slot, tensor_map in step.tensor_maps:
-            arguments.append(self._tensor_map(tensor_map, addresses[slot]))
+        for index, tensor_map in step.tensor_maps:
+            arguments.append(self._tensor_map(tensor_map, addresses[index]))
         pointers = _pointer_array(len(arguments))(*arguments)
         return partial(self._launch, program, config, function, pointers)
 

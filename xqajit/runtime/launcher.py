@@ -78,7 +78,7 @@ class HostMemoryLauncher:
 
     def _launch(self, step: Step, addresses: Sequence[int]) -> None:
         self._run(step, addresses)
-        if COUNTERS in step.pointer_slots and any(ctypes.string_at(addresses[COUNTERS], COUNTER_BYTES)):
+        if COUNTERS in step.pointer_indices and any(ctypes.string_at(addresses[COUNTERS], COUNTER_BYTES)):
             raise KernelFault("the kernel left a counter above zero, which would mislead its next launch on a GPU")
 
     def _run(self, step: Step, addresses: Sequence[int]) -> None:

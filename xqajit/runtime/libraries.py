@@ -53,7 +53,7 @@ class Library(ABC):
         return False
 
     def view(
-        self, name: str, slot: int, address: int, shape: Shape, strides: Shape, traits: Traits
+        self, name: str, index: int, address: int, shape: Shape, strides: Shape, traits: Traits
     ) -> tuple[View, int]:
         """Returns the view and the device of an array that was inspected."""
         dtype, device, writable = traits
@@ -70,7 +70,7 @@ class Library(ABC):
         if address % itemsize or (unit > 1 and any(step % unit for step in steps)):
             raise InputError(f"{name} is not aligned to its {itemsize}-byte elements")
         strides = tuple(step // unit for step in steps) if unit > 1 else tuple(steps)
-        return View(name, slot, shape, strides, dtype, alignment_of(address), writable), ordinal
+        return View(name, index, shape, strides, dtype, alignment_of(address), writable), ordinal
 
 
 class NumPy(Library):

@@ -15,8 +15,8 @@ _DISTANCES_KEPT, _SEARCHES_KEPT = 64, 4096
 _ORIGIN = 1 << 60
 
 _Layout = tuple[str, tuple[int, ...], tuple[int, ...], int]  # name, shape, strides in elements, and item size
-_Pair = tuple[int, int, int, int]  # two slots, and the distances between which their spans meet
-_Placing = tuple[int, int, int]  # two slots and their distance
+_Pair = tuple[int, int, int, int]  # two address indices, and the distances between which their spans meet
+_Placing = tuple[int, int, int]  # two address indices and their distance
 
 
 class Overlaps:
@@ -33,19 +33,19 @@ class Overlaps:
     def of(cls, given: Sequence[View], written: Collection[int], in_place: Collection[tuple[int, int]]) -> "Overlaps":
         """Finds the pairs that must stay apart.
 
-        `in_place` has the slots of each output that may take an input's place, and of that input.
+        `in_place` has the address indices of each output that may take an input's place, and of that input.
         """
         pairs, harmless = [], []
         others = [view for view in given if view.size]
-        for target in [view for view in others if view.slot in written]:
+        for target in [view for view in others if view.address_index in written]:
             _require_distinct_elements(target)
             others = [view for view in others if view is not target]
             low, high = target.span
             for other in others:
                 start, end = other.span
-                pairs.append((target.slot, other.slot, low - end, high - start))
-                if (target.slot, other.slot) in in_place and _rows_coincide(target, other):
-                    harmless.append((target.slot, other.slot, 0))
+                pairs.append((target.address_index, other.address_index, low - end, high - start))
+                if (target.address_index, other.address_index) in in_place and _rows_coincide(target, other):
+                    harmless.append((target.address_index, other.address_index, 0))
         layouts = [(view.name, view.shape, view.strides, view.itemsize) for view in given]
         return deferred(cls, pairs, harmless, Lazy(layouts))
 

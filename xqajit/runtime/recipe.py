@@ -30,7 +30,7 @@ class Recipe:
     _steps: Sequence[Step]
     _allocators: Sequence[Callable[[int], Any]]
     _need: ScratchNeed | None
-    _returned: int | tuple[int, ...] | None  # slots
+    _returned: int | tuple[int, ...] | None  # address indices
     _overlaps: Overlaps
 
     @classmethod
@@ -46,13 +46,17 @@ class Recipe:
     ) -> "Recipe":
         """Builds a recipe from what an op's body has recorded."""
         allocators = [deferred(library.allocator, view.shape, view.dtype, device) for view in allocated]
-        used = [view for step in steps for view in step.views if view.slot in (SCRATCH, COUNTERS)]
-        scratch_bytes = maximum(0, *(view.size for view in used if view.slot == SCRATCH))
+        used = [view for step in steps for view in step.views if view.address_index in (SCRATCH, COUNTERS)]
+        scratch_bytes = maximum(0, *(view.size for view in used if view.address_index == SCRATCH))
         need = deferred(_scratch_need, library, device, scratch_bytes) if used else None
-        slots: Any = (
-            tuple(view.slot for view in returned) if isinstance(returned, tuple) else returned and returned.slot
+        indices: Any = (
+            tuple(view.address_index for view in returned)
+            if isinstance(returned, tuple)
+            else returned and returned.address_index
         )
-        return cls(launcher, library, device, library.current_stream(device), steps, allocators, need, slots, overlaps)
+        return cls(
+            launcher, library, device, library.current_stream(device), steps, allocators, need, indices, overlaps
+        )
 
     @property
     def scratch_bytes(self) -> int:
@@ -105,11 +109,11 @@ class Recipe:
         returned = self._returned
         if isinstance(returned, int):
             return self._export(returned, arrays, stream)
-        return returned and tuple([self._export(slot, arrays, stream) for slot in returned])
+        return returned and tuple([self._export(index, arrays, stream) for index in returned])
 
-    def _export(self, slot: int, arrays: list[Any], stream: int) -> Any:
-        is_callers = slot < len(arrays) - len(self._allocators)
-        return arrays[slot] if is_callers else self.library.export(arrays[slot], arrays[0], stream)
+    def _export(self, index: int, arrays: list[Any], stream: int) -> Any:
+        is_callers = index < len(arrays) - len(self._allocators)
+        return arrays[index] if is_callers else self.library.export(arrays[index], arrays[0], stream)
 
     def _allocate(self, arrays: list[Any], addresses: list[int], stream: int) -> None:
         for allocate in self._allocators:

@@ -46,14 +46,14 @@ class Program:
 
 @dataclass(slots=True)  # not frozen, which would take five times as long to make for each new count
 class Step:
-    """One launch, with slots in place of addresses. With a call's addresses it is the launch record."""
+    """One launch, with indices in place of addresses. With a call's addresses it is the launch record."""
 
     program: Program
     grid: tuple[int, int, int]
     pointer_block: Struct
-    pointer_slots: tuple[int, ...]
+    pointer_indices: tuple[int, ...]
     scalars: bytes
-    tensor_maps: tuple[tuple[int, TensorMap], ...]  # each with the slot of its address
+    tensor_maps: tuple[tuple[int, TensorMap], ...]  # each with the index of its address
     list_views: Callable[[], Sequence[View]]  # a GPU's launcher never asks
     written: frozenset[int]
 
@@ -62,25 +62,25 @@ class Step:
         return self.list_views()
 
     def params(self, addresses: Sequence[int]) -> bytes:
-        return self.pointer_block.pack(*[addresses[slot] for slot in self.pointer_slots]) + self.scalars
+        return self.pointer_block.pack(*[addresses[index] for index in self.pointer_indices]) + self.scalars
 
     def placed_maps(self, addresses: Sequence[int]) -> list[TensorMap]:
-        return [replace(tensor_map, address=addresses[slot]) for slot, tensor_map in self.tensor_maps]
+        return [replace(tensor_map, address=addresses[index]) for index, tensor_map in self.tensor_maps]
 
     def starts_afresh(self, view: View) -> bool:
         """Scratch that a launch only reads holds what the launch before it left."""
-        return view.slot == SCRATCH and SCRATCH in self.written
+        return view.address_index == SCRATCH and SCRATCH in self.written
 
     def buffers(self, addresses: Sequence[int]) -> list[Buffer]:
         """Returns the memory that this launch may touch."""
         return [
             Buffer(
                 name=view.name,
-                address=addresses[view.slot] + view.span[0],
+                address=addresses[view.address_index] + view.span[0],
                 shape=view.shape,
                 strides=tuple(abs(stride) * view.itemsize for stride in view.strides),
                 itemsize=view.itemsize,
-                writable=view.slot in self.written,
+                writable=view.address_index in self.written,
                 initialized=not self.starts_afresh(view),
             )
             for view in self.views

@@ -13,7 +13,7 @@ from xqajit.errors import InputError
 @dataclass(frozen=True, repr=False)
 class View:
     name: str
-    slot: int  # where a call keeps this array's address
+    address_index: int  # into the list of a call's addresses
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements; 0 on an axis that is never stepped along
     dtype: str

@@ -41,7 +41,7 @@ class _Region:
         received, names = self._device.get(), " and ".join(view.name for view in self.views)
         if (received[: self._lead] != _POISON).any() or (received[-_MARGIN:] != _POISON).any():
             raise KernelFault(f"the kernel wrote outside {names}")
-        if any(view.slot in written for view in self.views):
+        if any(view.address_index in written for view in self.views):
             self._host[:] = received[self._lead : -_MARGIN]
         elif not np.array_equal(received, self._sent):
             raise KernelFault(f"the kernel wrote to {names}, which it may only read")
@@ -49,10 +49,10 @@ class _Region:
 
 def _regions(step: Step, addresses: Sequence[int]) -> list[_Region]:
     groups: list[tuple[list[View], int, int]] = []
-    for view in sorted(step.views, key=lambda view: addresses[view.slot] + view.span[0]):
+    for view in sorted(step.views, key=lambda view: addresses[view.address_index] + view.span[0]):
         if not view.size:
             continue
-        start, end = (addresses[view.slot] + offset for offset in view.span)
+        start, end = (addresses[view.address_index] + offset for offset in view.span)
         if groups and start < groups[-1][2]:
             members, start, reached = groups.pop()
             groups.append(([*members, view], start, max(end, reached)))
@@ -77,7 +77,7 @@ class _MirrorLauncher(HostMemoryLauncher):
             regions, moved = _regions(step, addresses), list(addresses)
             for region in regions:
                 for view in region.views:
-                    moved[view.slot] = region.relocate(addresses[view.slot])
+                    moved[view.address_index] = region.relocate(addresses[view.address_index])
             launch = self._gpu.ready(step, moved, stream.ptr)
             launch()
             stream.synchronize()

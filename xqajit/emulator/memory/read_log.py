@@ -15,14 +15,14 @@ class ReadLog:
     def __init__(self, size: int, single_block: bool) -> None:
         self._single_block = single_block
         self._was_read = np.zeros(size // CHUNK, bool)
-        self._slot = np.zeros(size // CHUNK, np.int32)  # scratch: 1 + a write's place in its instruction
+        self._writer = np.zeros(size // CHUNK, np.int32)  # scratch: 1 + a write's place in its instruction
         self._entries = np.empty((4, 1024), np.intp)
         self._recent: list[tuple[np.ndarray, int, np.ndarray | int, int]] = []
         self._count = self._retired = 0
 
     def grow(self, size: int) -> None:
         self._was_read = np.concatenate([self._was_read, np.zeros(size // CHUNK - len(self._was_read), bool)])
-        self._slot = np.zeros(size // CHUNK, np.int32)
+        self._writer = np.zeros(size // CHUNK, np.int32)
 
     def clear(self) -> None:
         if self._count or self._recent:
@@ -46,16 +46,16 @@ class ReadLog:
         self._file_recent()
         entries = self._entries[:, : self._count]
         places = np.arange(1, len(chunks) + 1)
-        self._slot[chunks] = places
-        slots = self._slot.take(entries[_CHUNK])
-        hits = (slots != 0).nonzero()[0]
+        self._writer[chunks] = places
+        writer_of_read = self._writer.take(entries[_CHUNK])
+        hits = (writer_of_read != 0).nonzero()[0]
         self._was_read[chunks] = False
         if width == CHUNK:
-            writes, reads, finished = slots[hits] - 1, hits, hits
+            writes, reads, finished = writer_of_read[hits] - 1, hits, hits
         else:
             writers = np.zeros((len(chunks) + 1, CHUNK // width), np.intp)
-            writers[self._slot[chunks], (addresses & CHUNK - 1) // width] = places
-            writers = writers[slots[hits]]
+            writers[self._writer[chunks], (addresses & CHUNK - 1) // width] = places
+            writers = writers[writer_of_read[hits]]
             parts = (1 << width) - 1 << np.arange(0, CHUNK, width)
             overlaps = entries[_BYTES, hits, None] & parts * (writers != 0)
             rows, columns = overlaps.nonzero()
@@ -64,7 +64,7 @@ class ReadLog:
             remains = entries[_BYTES, hits] != 0
             self._was_read[entries[_CHUNK, hits[remains]]] = True
             finished = hits[~remains]
-        self._slot[chunks] = 0
+        self._writer[chunks] = 0
         entries[_CHUNK][finished] = _RETIRED
         self._retired += len(finished)
         return writes, entries[_AGENT][reads], entries[_TIME][reads]

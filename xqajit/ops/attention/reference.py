@@ -72,11 +72,11 @@ def attend(
     if edit:
         logits = np.where(bias[..., seen] == -np.inf, -np.inf, edit(logits, np.flatnonzero(seen)))
     logits = np.concatenate([logits, np.broadcast_to(sink[:, None, None], (heads, count, 1))], -1)
-    peak = np.nan_to_num(logits.max(-1, keepdims=True), neginf=0.0)
-    weights = np.exp(logits - peak)
+    maximum = np.nan_to_num(logits.max(-1, keepdims=True), neginf=0.0)
+    weights = np.exp(logits - maximum)
     total = weights.sum(-1, keepdims=True)
     with np.errstate(divide="ignore"):
-        lse = (peak + np.log(total))[..., 0]
+        lse = (maximum + np.log(total))[..., 0]
     return (weights[..., :-1] @ v / np.where(total == 0, 1, total)).swapaxes(0, 1), lse.T
 
 
