@@ -14,7 +14,7 @@ from benchmarks.workloads.mla import Mla
 from benchmarks.workloads.narrow import FourBits
 from benchmarks.workloads.packed import Packed
 from benchmarks.workloads.ragged import Ragged
-from benchmarks.workloads.rwkv import Wkv6
+from benchmarks.workloads.recurrent import Convolution, DeltaNet, Mamba2, Rwkv6
 from benchmarks.workloads.sparse import Sparse, SparseMla, SparseRecords
 from benchmarks.workloads.streaming import ConcatMla, Rotation
 
@@ -81,8 +81,23 @@ _WORKLOADS: list[Workload] = [
     ConcatMla("concat-mla", 8 * K),
     Sdpa("sdpa-2k", 8, 2 * K),
     Sdpa("sdpa-8k", 2, 8 * K),
-    Wkv6("rwkv-decode", 256, 1),
-    Wkv6("rwkv-prefill", 8, 2 * K),
+    DeltaNet("delta-decode-single", 1, 1),
+    DeltaNet("delta-decode", 64, 1),
+    DeltaNet("delta-256", 1, 256),
+    DeltaNet("delta-8k", 1, 8 * K),
+    DeltaNet("delta-8k-few-heads", 1, 8 * K, heads=(2, 8)),
+    DeltaNet("delta-prefill", 4, 2 * K),
+    DeltaNet("kda-decode", 64, 1, heads=(32, 32), by_channel=True),
+    DeltaNet("kda-prefill", 4, 2 * K, heads=(32, 32), by_channel=True),
+    Mamba2("mamba2-decode", 64, 1),
+    Mamba2("mamba2-prefill", 4, 2 * K),
+    Convolution("conv-decode", 64, 1),
+    Convolution("conv-prefill", 4, 2 * K),
+    Rwkv6("rwkv-decode", 256, 1),
+    Rwkv6("rwkv-8k", 1, 8 * K),
+    Rwkv6("rwkv-prefill", 8, 2 * K),
+    Rwkv6("gla-decode", 8, 1, bonus=False),
+    Rwkv6("gla-prefill", 4, 2 * K, bonus=False),
 ]
 CASES = {workload.name: workload for workload in _WORKLOADS}
 

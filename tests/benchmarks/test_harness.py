@@ -17,7 +17,7 @@ from benchmarks.machines import Emulated, Gpu
 from benchmarks.measure import Job, measure
 from benchmarks.peers import flashinfer
 from benchmarks.report import sass
-from benchmarks.workloads import attention, dense, indexer, mla, narrow, packed, ragged, rwkv, streaming
+from benchmarks.workloads import attention, dense, indexer, mla, narrow, packed, ragged, recurrent, streaming
 from benchmarks.workloads.base import worst_error
 from benchmarks.workloads.streaming import Rotation
 from xqajit.jit.arch import Arch
@@ -55,7 +55,7 @@ def test_every_case_is_right_when_small(tmp_path):
 def test_every_case_reaches_its_launch_at_full_size_on_an_h100(emulated, monkeypatch, name):
     """The large arrays are never touched, so they take no memory."""
     engine, grids = emulated("sm_90a", sm_count=132), []
-    for module in (attention, dense, indexer, mla, packed, ragged, rwkv, streaming):
+    for module in (attention, dense, indexer, mla, packed, ragged, recurrent, streaming):
         monkeypatch.setattr(module, "normal", lambda *shape, dtype=torch.bfloat16: torch.empty(shape, dtype=dtype))
         monkeypatch.setattr(module, "unwritten", untouched_like, raising=False)
     monkeypatch.setattr(narrow, "random_records", lambda *shape: torch.empty(*shape, 656, dtype=torch.uint8))

@@ -11,10 +11,10 @@ from tests.rope.streaming import ARCHS, check_cases
 from xqajit import CausalConv1dSpec, GatedDeltaRuleSpec, Mamba2Spec, RwkvSpec
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
-from xqajit.ops.cases import TOLERANCE, relative_error
+from xqajit.ops.cases import TOLERANCE
 from xqajit.ops.delta_rule.reference import gated_delta_rule
 from xqajit.ops.mamba2.reference import mamba2
-from xqajit.ops.recurrent.cases import Step
+from xqajit.ops.recurrent.cases import Step, recurrent_error
 from xqajit.ops.rwkv.reference import rwkv
 
 REFERENCES = {"gated_delta_rule": gated_delta_rule, "mamba2": mamba2, "rwkv": rwkv}
@@ -85,8 +85,8 @@ def check_prefill(engine, spec, given):
     want_y, want_states = REFERENCES[spec.op](**given)
     state = given["state"][None].copy()
     y = op_of(spec).function(**given | {"state": state}, offsets=np.int32([0, len(want_y)]), engine=engine)
-    assert relative_error(y, want_y, 0.5) <= TOLERANCE[spec.dtype]
-    assert relative_error(state[0], want_states[-1], 0.5) <= TOLERANCE[spec.dtype]
+    assert recurrent_error(y, want_y) <= TOLERANCE[spec.dtype]
+    assert recurrent_error(state[0], want_states[-1]) <= TOLERANCE[spec.dtype]
 
 
 @pytest.mark.parametrize("spec", RECURRENCES, ids=str)
@@ -137,7 +137,7 @@ def test_a_negative_decay_spoils_a_prefill_from_its_token_on(engine):
     want = rwkv(**given)[0]
     given["w"][37, 0, 5], want[37:] = -0.1, np.nan
     y = xqajit.wkv6(**given | {"state": given["state"][None]}, offsets=np.int32([0, 100]), engine=engine)
-    assert relative_error(y, want, 0.5) <= TOLERANCE["bfloat16"]
+    assert recurrent_error(y, want) <= TOLERANCE["bfloat16"]
 
 
 @pytest.mark.parametrize("spec", [KDA, MAMBA, CONVOLUTION], ids=str)

@@ -28,6 +28,8 @@ def program_for(engine, spec, arch):
     program, spec = real.program(engine, spec, arch), engine._plans.apply(spec, arch)
     if isinstance(spec, xqajit.DecodeSpec | xqajit.MlaSpec | xqajit.SdpaSpec):
         fates[program.ptx] = RIGGED.get(spec.op) or RIGGED.get(str(spec.stages), RIGGED["None"])
+    if getattr(spec, "part", None) == "scan":
+        fates[program.ptx] = RIGGED.get(str(spec.stages), RIGGED["None"])
     return program
 
 
@@ -69,6 +71,7 @@ sys.modules["torch"] = None  # tuning must do without it
 gpu.time = SimpleNamespace(perf_counter=lambda: now)
 gpu._ATTRIBUTES[38] = 4096  # bytes of L2
 timing._ROUNDS = 3
+batches._RECURRENT_HEADS = batches._FEW_RECURRENT_HEADS = 4
 Emulator.launch, xqajit.Engine._program_for = launch, program_for
 trial.seconds_per_call, trial.typical_batches = seconds_per_call, tiny_batches
 

@@ -12,10 +12,12 @@ import xqajit
 from tests.attention.running import check, sample, small
 from tests.cli.program import run
 from tests.marks import quick_only
+from tests.recurrent.running import KDA, WKV, check_step
 from tests.runtime.double.command import on_double
 from xqajit.jit.arch import Arch
 from xqajit.jit.batch import Built
 from xqajit.jit.op import kernels_of
+from xqajit.ops.recurrent.cases import Step
 from xqajit.runtime import devices
 from xqajit.tuning import batches, contest
 from xqajit.tuning.batches import Batch, host_arguments, typical_batches
@@ -60,6 +62,17 @@ def test_the_fastest_plan_is_written_and_then_served(tmp_path):
     run("warm", tmp_path / "tuned.toml", "--arch", "sm_90a", "--cache-dir", tmp_path)
     emulator = xqajit.Emulator("sm_90a", sm_count=2)
     check(sample(small(), [90]), xqajit.Engine(tmp_path, [], False, emulator, tuned=tmp_path / "tuned.toml"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", [KDA, WKV], ids=str)
+def test_a_recurrence_is_tuned_and_then_served(tmp_path, spec):
+    done = tune(tmp_path, {"None": 3, "2": 2}, manifest(tmp_path, spec), "--plans=3")
+    (entry,) = xqajit.read_manifest(tmp_path / "tuned.toml")
+    assert done.returncode == 0 and entry.stages == 2 and not json.loads(done.stdout)[0]["rejected"]
+    run("warm", tmp_path / "tuned.toml", "--arch", "sm_90a", "--cache-dir", tmp_path)
+    emulator = xqajit.Emulator("sm_90a", sm_count=2)
+    check_step(xqajit.Engine(tmp_path, [], False, emulator, tuned=tmp_path / "tuned.toml"), spec, Step("", [70]))
 
 
 @pytest.mark.slow

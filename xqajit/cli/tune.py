@@ -12,10 +12,9 @@ from xqajit.errors import DeviceError, SpecError
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of
 from xqajit.jit.spec import Spec
-from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.runtime import devices
 from xqajit.runtime.cupy_import import import_cupy
-from xqajit.tuning.candidates import plan_of
+from xqajit.tuning.candidates import Tunable, plan_of
 from xqajit.tuning.contest import Contest, Outcome, winner
 from xqajit.tuning.tuned_file import TunedFile
 
@@ -37,7 +36,7 @@ from xqajit.tuning.tuned_file import TunedFile
 @options.cache_dir
 @options.as_json
 def tune(path: Path, plans: int, timeout: int, jobs: int, cache_dir: str | None, as_json: bool, **choices: Any) -> None:
-    """Time each attention kernel's plans on this GPU, and keep the fastest.
+    """Time the plans of each attention kernel and recurrence on this GPU, and keep the fastest.
 
     The selection is that of warm. The file is written after each kernel, so a run that is stopped keeps what it has.
     """
@@ -49,9 +48,11 @@ def tune(path: Path, plans: int, timeout: int, jobs: int, cache_dir: str | None,
     kernels = options.as_given(choices, arch_without_gpu=None)
     arch, device = _gpu({arch for _, arch in kernels})
     specs = _one_for_each_kernel([spec for spec, _ in kernels], arch)
-    tunable = [spec for spec in specs if isinstance(spec, AttentionSpec) and plan_of(spec, arch)]
+    tunable = [spec for spec in specs if isinstance(spec, Tunable) and plan_of(spec, arch)]
     if not tunable:
-        raise SpecError("the selection has no attention kernel on tensor cores, and only those have plans to choose")
+        raise SpecError(
+            "the selection has no attention kernel or recurrence on tensor cores, and only those have plans to choose"
+        )
     contest, file, rows = Contest(arch, device, cache_dir, jobs, timeout), TunedFile(path, arch), []
     file.include(specs)
     for number, spec in enumerate(tunable, 1):

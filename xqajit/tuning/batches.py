@@ -13,17 +13,21 @@ from xqajit.ops.decode.cases import build as decode_case
 from xqajit.ops.decode.spec import DecodeSpec
 from xqajit.ops.mla.cases import build as mla_case
 from xqajit.ops.mla.spec import MlaSpec
+from xqajit.ops.recurrent.spec import RecurrentSpec
 from xqajit.ops.runs import ceil_div
 from xqajit.ops.sdpa.cases import build as sdpa_case
 from xqajit.ops.sdpa.spec import SdpaSpec
 from xqajit.ops.sparse.cases import build as sparse_case
 from xqajit.ops.sparse.spec import SparseMlaSpec, SparseSpec
+from xqajit.tuning.candidates import Tunable
+from xqajit.tuning.prefills import prefill_arguments
 
 _L2_MULTIPLE, _MOST_TURNS = 8, 512
 _MOST_BYTES = 2 << 30  # short sequences leave large pages almost empty
 _MOST_STEP_QUERIES = 8  # more are taken for a prefill, where the row tile is the widest
 _PREFILL_TOKENS, _MOST_PREFILL_ROWS = 2048, 2**16
 _USUAL_SLOTS = 2048
+_RECURRENT_HEADS, _FEW_RECURRENT_HEADS = 32, 8  # no spec has them, since one kernel serves any number
 _CACHES = ("k_cache", "v_cache", "kv_cache", "k_block_scales", "v_block_scales")
 _PER_QUERY = ("q", "out", "k_new", "v_new", "draft_mask")
 _PER_SEQUENCE = (*_CACHES, *_PER_QUERY, "k", "v", "seq_lens", "beam_indices", "prompt_lens")
@@ -37,8 +41,10 @@ class Batch:
     alone: bool = False  # it is not repeated within a call, so copies of it take turns
 
 
-def typical_batches(spec: AttentionSpec) -> list[Batch]:
+def typical_batches(spec: Tunable) -> list[Batch]:
     """Returns the batches on which a kernel is timed. All of them run the spec's own row tile."""
+    if isinstance(spec, RecurrentSpec):
+        return [Batch("prefill", (0,) * 4, _PREFILL_TOKENS), Batch("single", (0,), 4 * _PREFILL_TOKENS, alone=True)]
     shape = spec.shape()
     if shape.tokens.scattered:
         return [Batch("many", (_USUAL_SLOTS - 1,) * 2, 1), Batch("single", (_USUAL_SLOTS - 1,), 1, alone=True)]
@@ -55,15 +61,23 @@ def typical_batches(spec: AttentionSpec) -> list[Batch]:
     return [*steps, chunk] if count <= _MOST_STEP_QUERIES else [Batch("prefill", (0,), tokens), chunk]
 
 
-def host_arguments(spec: AttentionSpec, batch: Batch, l2_bytes: int) -> tuple[dict[str, Any], int]:
+def host_arguments(spec: Tunable, batch: Batch, l2_bytes: int) -> tuple[dict[str, Any], int]:
     """Returns a call's arguments, and how many copies of them must take turns for none to be found in L2."""
+    if isinstance(spec, RecurrentSpec):
+        heads = _FEW_RECURRENT_HEADS if batch.alone else _RECURRENT_HEADS
+        arguments = prefill_arguments(spec, len(batch.prefixes), batch.queries, heads)
+        return arguments, ceil_div(_L2_MULTIPLE * l2_bytes, _bytes_of(arguments))
     case = _case(replace(spec, max_q_len=batch.queries), batch)
-    held = sum(value.nbytes for value in case.arguments.values() if isinstance(value, np.ndarray))
+    held = _bytes_of(case.arguments)
     needed = min(ceil_div(_L2_MULTIPLE * l2_bytes, case.bytes_moved), ceil_div(_MOST_BYTES, held))
     arguments = _repeated(case.arguments, 1 if batch.alone else needed) | {"return_lse": False}
     if batch.queries > 1 and not isinstance(spec, SdpaSpec):
         arguments |= _packed(arguments, batch.queries)
     return arguments, min(needed, _MOST_TURNS) if batch.alone else 1
+
+
+def _bytes_of(arguments: dict[str, Any]) -> int:
+    return sum(value.nbytes for value in arguments.values() if isinstance(value, np.ndarray))
 
 
 def _case(spec: AttentionSpec, batch: Batch) -> Case:

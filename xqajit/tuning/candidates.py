@@ -11,8 +11,12 @@ from xqajit.jit.arch import Arch
 from xqajit.jit.op import op_of
 from xqajit.jit.spec import Spec
 from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.recurrent.spec import RecurrentSpec
 
-_VALUES = {
+Tunable = AttentionSpec | RecurrentSpec
+
+_RECURRENT_VALUES: dict[str, tuple[int, ...]] = {"stages": (2, 3, 4), "chunk_tokens": (64, 32, 16)}
+_ATTENTION_VALUES = {
     "stages": (2, 3, 4, 5, 6, 8),
     "tile_tokens": (128, 64, 32, 16),
     "blocks_per_sm": (1, 2, 3, 4),
@@ -20,13 +24,22 @@ _VALUES = {
 }
 
 
+def _values(spec: Spec) -> dict[str, tuple[int, ...]]:
+    return _RECURRENT_VALUES if isinstance(spec, RecurrentSpec) else _ATTENTION_VALUES
+
+
+def planned_kernel(spec: Tunable) -> Spec:
+    """Returns the kernel that a plan shapes. Of a recurrence's three, that is the scan."""
+    return replace(spec, part="scan") if isinstance(spec, RecurrentSpec) else spec
+
+
 def plan_of(spec: Spec, arch: Arch) -> dict[str, Any] | None:
     """Returns the value that each tuning field comes to, or None for a kernel that has no such choices."""
-    choices, names = op_of(spec).plan(spec, arch).choices, ("family", *_VALUES)
+    choices, names = op_of(spec).plan(spec, arch).choices, ("family", *_values(spec))
     return {name: choices[name] for name in names} if choices.keys() >= set(names) else None
 
 
-def candidates(spec: AttentionSpec, arch: Arch) -> Iterator[AttentionSpec]:
+def candidates(spec: Tunable, arch: Arch) -> Iterator[Tunable]:
     """Yields every plan but the planner's, once, and with all fields set, so that it outlives a change of
     the planner.
     """
@@ -38,10 +51,10 @@ def candidates(spec: AttentionSpec, arch: Arch) -> Iterator[AttentionSpec]:
                 yield replace(spec, **plan)
 
 
-def _overrides(spec: AttentionSpec) -> Iterator[dict[str, Any]]:
+def _overrides(spec: Tunable) -> Iterator[dict[str, Any]]:
     """Lists the overrides to try, the fewest first: the planner fits the other fields around them."""
     families = [family for family in spec.families if family != "auto" and spec.family in ("auto", family)]
-    for count in range(len(_VALUES) + 1):
-        for names in combinations(_VALUES, count):
-            for values in product(*(_VALUES[name] for name in names), families):
+    for count in range(len(_values(spec)) + 1):
+        for names in combinations(_values(spec), count):
+            for values in product(*(_values(spec)[name] for name in names), families):
                 yield dict(zip((*names, "family"), values, strict=True))

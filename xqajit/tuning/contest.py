@@ -9,16 +9,15 @@ from statistics import geometric_mean
 from xqajit.jit.arch import Arch
 from xqajit.jit.batch import build_all
 from xqajit.jit.supply import Supply
-from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.sweep.isolation import Crash, isolated
-from xqajit.tuning.candidates import candidates
+from xqajit.tuning.candidates import Tunable, candidates, planned_kernel
 
 LEAST_GAIN = 1.02  # less may be noise
 
 
 @dataclass(frozen=True)
 class Outcome:
-    spec: AttentionSpec
+    spec: Tunable
     seconds: dict[str, tuple[float, float]] = field(default_factory=dict)  # by batch: the planner's, and its own
     failure: str | None = None
 
@@ -39,14 +38,14 @@ class Contest:
     jobs: int
     timeout: float
 
-    def entrants(self, planned: AttentionSpec, most: int) -> tuple[list[AttentionSpec], list[Outcome]]:
+    def entrants(self, planned: Tunable, most: int) -> tuple[list[Tunable], list[Outcome]]:
         """Returns the planner's plan and compiled candidates without a stack frame, `most` in all; and those that
         failed.
         """
         supply, waiting = Supply(self.cache_dir), candidates(planned, self.arch)
         entrants, failed = [planned], list[Outcome]()
         while specs := list(islice(waiting, most - len(entrants) - len(failed))):
-            compiled = build_all(supply, [(spec, self.arch) for spec in specs], self.jobs)
+            compiled = build_all(supply, [(planned_kernel(spec), self.arch) for spec in specs], self.jobs)
             for spec, built in zip(specs, compiled, strict=True):
                 if built.failure:
                     failed.append(Outcome(spec, failure=built.failure))
@@ -54,7 +53,7 @@ class Contest:
                     entrants.append(spec)
         return entrants, failed
 
-    def run(self, entrants: list[AttentionSpec]) -> Iterator[Outcome]:
+    def run(self, entrants: list[Tunable]) -> Iterator[Outcome]:
         """The first entrant is the planner's. If it fails, there is nothing to compare the others with."""
         from xqajit.tuning.trial import Trial, run_trial  # the driver's bindings take a while to import
 

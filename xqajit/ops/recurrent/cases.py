@@ -14,7 +14,11 @@ from xqajit.ops.recurrent.reference import live_sequences
 from xqajit.ops.samples import normal, padded
 
 _PADDING_ROWS = 2
-_SMALLEST_ROW = 0.5  # of the rows' root mean square: a row is small wherever q·k happens to be, but its error is not
+
+
+def recurrent_error(got: np.ndarray, want: np.ndarray) -> float:
+    """A row is small wherever q·k happens to be, but its error is not. So none counts as less than half a usual one."""
+    return relative_error(got, want, smallest_row=0.5)
 
 
 @dataclass(frozen=True)
@@ -100,10 +104,10 @@ def finished_case(
 
     def error(y: np.ndarray, after: dict[str, Any]) -> float:
         got = after["state"].astype(np.float64)
-        state_error = relative_error(got, want_state, _SMALLEST_ROW)
+        state_error = recurrent_error(got, want_state)
         if state_error > max(tolerance, TOLERANCE[step.state_dtype]) or (got != want_state)[untouched].any():
             return math.inf
-        return relative_error(y.reshape(want_y.shape), want_y, _SMALLEST_ROW)
+        return recurrent_error(y.reshape(want_y.shape), want_y)
 
     moved = sum(x.nbytes for x in tokens.values()) + want_y.size * dtype.itemsize
     moved += 2 * state.itemsize * int(np.count_nonzero(~untouched))

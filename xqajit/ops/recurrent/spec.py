@@ -1,6 +1,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from xqajit import dtypes
 from xqajit.jit.arch import Arch
@@ -33,9 +33,10 @@ class Shape:
 class RecurrentSpec(Spec):
     """With 16-bit tokens a spec stands for three kernels, which `part` tells apart."""
 
+    families: ClassVar[tuple[str, ...]] = ("auto", "wgmma", "mma")
     part: str = field(default="tokens", kw_only=True)
-    # For tuning. None leaves the choice to the planner.
-    family: str | None = field(default=None, kw_only=True)
+    # For tuning. "auto" or None leaves the choice to the planner.
+    family: str = field(default="auto", kw_only=True)
     chunk_tokens: int | None = field(default=None, kw_only=True)
     stages: int | None = field(default=None, kw_only=True)
 
@@ -51,19 +52,18 @@ class RecurrentSpec(Spec):
         return [name for name in super().differences(wanted) if name not in ("part", *TUNING_FIELDS)]
 
     def tuning(self) -> dict[str, Any]:
-        return {name: value for name in TUNING_FIELDS if (value := getattr(self, name)) is not None}
+        return {name: value for name, value in self.chosen_fields().items() if name in TUNING_FIELDS}
 
     def tuning_key(self) -> Hashable:
         return self.shape()
 
     def tuned_by(self, entry: Any) -> Self:
-        return self if self.tuning() else replace(self, **entry.tuning())
+        return replace(self, **entry.tuning()) if self.tuning() in ({}, {"family": entry.family}) else self
 
     def _check_family_fields(self) -> None:
         self._dtype("dtype", dtypes.FLOATS)
         self._choice("part", PARTS if self.has_chunks else PARTS[:1])
-        if self.family is not None:
-            self._choice("family", ("mma", "wgmma"))
+        self._choice("family", self.families)
         if self.chunk_tokens is not None:
             self._integer("chunk_tokens", 16, 64, multiple_of=16)
         if self.stages is not None:

@@ -81,7 +81,7 @@ def chunking(spec: RecurrentSpec, arch: Arch) -> Chunking:
         )
     # Beside a state of more than 128 keys, the products of 64 tokens would not fit in the registers.
     for tokens in (64, 32, 16) if shape.key_size <= 128 else (32, 16):
-        family = spec.family or ("wgmma" if suits_wgmma and tokens == 64 else "mma")
+        family = spec.family if spec.family != "auto" else "wgmma" if suits_wgmma and tokens == 64 else "mma"
         room = arch.shared_bytes_per_block() // Chunking(shape, family, tokens, 1).stage_bytes
         if spec.chunk_tokens in (None, tokens) and room >= (spec.stages or 2) and (family == "mma" or tokens == 64):
             return Chunking(shape, family, tokens, spec.stages or min(room, _MOST_STAGES))
