@@ -31,7 +31,7 @@ struct Columns {
 INLINE void exchange_history(const Params& p, const Sequence& sequence, Columns columns, Values (&history)[KEPT]) {
   // Counted from the oldest input of the history, the state keeps `rows` from `dropped` on.
   const int dropped = sequence.accepted ? 1 : sequence.count, rows = KEPT + sequence.count - dropped;
-  with_state(p, slot_at(p, sequence.index, 0), [&](auto* state) {
+  with_state(p, sequence.first_slot, [&](auto* state) {
 #pragma unroll
     for (int row = 0; row < KEPT && !sequence.is_new; ++row)
       columns.for_row(state, max(sequence.accepted - 1, 0) + row, [&](auto* from, int c) { history[row][c] = to_float(*from); });

@@ -13,7 +13,7 @@
 
 {% include "common/runs.cuh" %}
 
-INLINE u32 thread() { return {{ "fresh_thread_index()" if rereads_thread is defined else "threadIdx.x" }}; }
+INLINE u32 thread() { return {{ "fresh_thread_index()" if rereads_thread | default(false) else "threadIdx.x" }}; }
 {% include "common/lanes.cuh" %}
 
 using T = {{ dtype | cuda }};

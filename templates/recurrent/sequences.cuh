@@ -36,14 +36,15 @@ INLINE bool is_null(const Params& p, u64 slot) { return p.has_null_slot && slot 
 struct Sequence {
   int index, count;
   Token first;
+  u64 first_slot;
   int accepted = 0;  // Unless it is 0, the tokens are drafts.
   bool is_new = false, is_padding, is_live;
 
-  // The sequence's offsets must be valid. Its slots are yet to be checked.
-  INLINE Sequence(const Params& p, int index) : index(index), count(p.tokens), first{index, 0} {
+  // This means nothing unless the sequence's offsets are valid. Its slots are yet to be checked.
+  INLINE Sequence(const Params& p, int index) : index(index), count(p.tokens), first{index, 0}, first_slot(slot_at(p, index, 0)) {
     if (p.offsets) first = {0, (int)offset_at(p, index)}, count = offset_at(p, index + 1) - first.row;
     const int length = p.seq_lens ? p.seq_lens[index] : 0x7fffffff, stated = p.accepted ? p.accepted[index] : 0;
-    is_padding = is_null(p, slot_at(p, index, 0)) || count <= 0 || length == 0;
+    is_padding = is_null(p, first_slot) || count <= 0 || length == 0;
     is_new = length == count;
     accepted = is_new ? 0 : stated;
     const bool drafts_fit = accepted > 0 && max(accepted, count) <= p.most_drafts;
@@ -61,7 +62,8 @@ struct Sequence {
   INLINE int written_columns() const { return 1; }
 {% endif %}
   INLINE int used_columns() const { return is_live ? written_columns() + (read_column() >= written_columns()) : 0; }
-  INLINE u64 used_slot(const Params& p, int i) const { return slot_at(p, index, i < written_columns() ? i : read_column()); }
+  INLINE u64 slot(const Params& p, int column) const { return column ? slot_at(p, index, column) : first_slot; }
+  INLINE u64 used_slot(const Params& p, int i) const { return slot(p, i < written_columns() ? i : read_column()); }
 };
 
 // A slot belongs to the first sequence that uses it, so none has two writers. In a small batch each warp finds that

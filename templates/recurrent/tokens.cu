@@ -1,6 +1,7 @@
 {# The recurrence token by token, in float32: for decodes, drafts, float32 tokens and batch invariance. #}
-{# The state leaves no registers for addresses that the compiler would work out before the loop. #}
-{% set rereads_thread = true %}
+{# A larger state leaves no registers for addresses that the compiler would work out before the loop. #}
+{% set has_room = key_size <= 64 %}
+{% set rereads_thread = not has_room %}
 {% include "recurrent/shape.cuh" %}
 
 // A block takes some columns of one head of one sequence, a round of tokens at a time, and its threads play two parts.
@@ -31,7 +32,9 @@ struct Work {
   // The compiler would otherwise keep each array's address in registers of its own.
   INLINE Work anew() const {
     Work work = *this;
+{% if not has_room %}
     work.head = unhoisted(head), work.shared.q = unhoisted(shared.q), work.shared.k = unhoisted(shared.k), work.shared.v = unhoisted(shared.v);
+{% endif %}
     return work;
   }
 };
@@ -40,57 +43,76 @@ struct Work {
 
 {% include "recurrent/tokens/carrier.cuh" %}
 
-INLINE void recur(const Params& p, const Sequence& sequence, Work work) {
+// A sequence's tokens go by rounds. Each draft leaves a state, so a round has only one of those.
+struct Rounds {
+  const Sequence& sequence;
+
+  INLINE int size() const { return sequence.accepted ? 1 : ROUND; }
+  INLINE int tokens_after(int done) const { return min(size(), sequence.count - done); }
+  INLINE bool is_carried(int done) const { return carried_token() < tokens_after(done); }
+  INLINE Token carried(int done) const {
+    return { {{ "sequence.first.batch" if has_room else "(int)unhoisted(sequence.first.batch)" }}, sequence.first.row + done + carried_token()};
+  }
+};
+
+// The carrier has fetched the first round.
+INLINE void recur(const Params& p, const Sequence& sequence, Work work, Carrier& carrier) {
   __shared__ Shared shared;
-  // Each draft leaves a state, so a round has one.
-  const int round = sequence.accepted ? 1 : ROUND;
-  const auto is_carried = [&](int done) { return carried_token() < min(round, sequence.count - done); };
-  const u64 slot = slot_at(p, sequence.index, sequence.read_column());
-  if (!sequence.is_new) State::prefetch(p, slot, work);
-  const auto carried = [&](int done) { return Token{(int)unhoisted(sequence.first.batch), sequence.first.row + done + carried_token()}; };
-  Carrier carrier(p, work);
-  if (is_carried(0)) carrier.fetch(p, carried(0), work);
+  const Rounds rounds = {sequence};
+  const int round = rounds.size();
   State state = {};
-  if (!sequence.is_new) state.load(p, slot, work);
+  if (!sequence.is_new) state.load(p, sequence.slot(p, sequence.read_column()), work);
   state.swap_layout(p);
 
 #pragma unroll 1
   for (int done = 0;; done += round) {
-    const int tokens = min(round, sequence.count - done);
-    const Quad direct = carrier.deliver(p, shared);
-    if (is_carried(done + round)) carrier.fetch(p, carried(done + round), work.anew());
+    const int tokens = rounds.tokens_after(done);
+    const float own_weight = carrier.deliver(p, shared);
+    if (rounds.is_carried(done + round)) carrier.fetch(p, rounds.carried(done + round), work.anew());
     __syncthreads();
-#pragma unroll {{ 2 if key_size <= 64 else 1 }}
-    for (int token = 0; token < tokens; ++token) state.advance(shared, token);
+    int token = 0;
+{% if has_room %}
+    if (tokens == ROUND)
+#pragma unroll 4
+      for (; token < ROUND; ++token) state.advance(shared, token);
+{% endif %}
+#pragma unroll 1
+    for (; token < tokens; ++token) state.advance(shared, token);
     __syncthreads();
-    if (is_carried(done)) store_output(p, shared, direct, carried(done), work.anew());
+    if (rounds.is_carried(done)) store_output(p, shared, own_weight, rounds.carried(done), work.anew());
     const bool is_last = done + tokens == sequence.count;
     if (sequence.accepted || is_last) {
       state.swap_layout(p);
-      state.store(p, slot_at(p, sequence.index, sequence.accepted ? done : 0), work.anew());
+      state.store(p, sequence.slot(p, sequence.accepted ? done : 0), work.anew());
       if (is_last) return;
       state.swap_layout(p);
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__({{ threads }}, {{ 4 if key_size <= 64 and not delta else 3 if key_size <= 128 else 1 }})
+extern "C" __global__ void __launch_bounds__({{ threads }}, {{ 3 if key_size <= 128 else 1 }})
 {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
   admit_next_kernel();
   if (p.surveys) return survey(p);
-  const u32 heads_before = blockIdx.x / COLUMN_BLOCKS;
-  const int index = heads_before / p.heads, valid = valid_sequences(p);
-  const u32 head = heads_before % p.heads;
+  const u32 index = blockIdx.x / COLUMN_BLOCKS, head = blockIdx.y;
   const Work work = {head, blockIdx.x % COLUMN_BLOCKS * COLUMNS, {p, head} };
   const auto fill = [&](Token first, int count, float value) {
 #pragma unroll 1
     for (int token = carried_token(); token < count && carries_values(); token += ROUND)
       store_floats({value, value, value, value}, output_of(p, first + token, work), p.wide);
   };
-  if (index == p.requests) return fill_idle_rows(p, valid, fill);
-  if (index >= valid) return;
-  const Sequence sequence = with_checked_slots(p, Sequence(p, index));
+  if (index == p.requests) return fill_idle_rows(p, valid_sequences(p), fill);
+  const Sequence stated(p, index);
+  Carrier carrier;
+  // The loads travel while the rest of the batch is checked.
+  if (stated.is_live && !is_chunked(p, stated) && (!p.offsets || has_valid_offsets(p, index))) {
+    if (const u64 slot = stated.slot(p, stated.read_column()); slot < p.pool && !stated.is_new) State::prefetch(p, slot, work);
+    carrier.load_parameters(p, work);
+    if (const Rounds rounds = {stated}; rounds.is_carried(0)) carrier.fetch(p, rounds.carried(0), work);
+  }
+  if (index >= valid_sequences(p)) return;
+  const Sequence sequence = with_checked_slots(p, stated);
   if (!sequence.is_live) fill(sequence.first, sequence.count, sequence.filler());
-  else if (!is_chunked(p, sequence)) recur(p, sequence, work);
+  else if (!is_chunked(p, sequence)) recur(p, sequence, work, carrier);
 }

@@ -24,7 +24,7 @@ INLINE Place find(const Params& p, u32 row) {
   if (is_idle) return place;
   const Sequence sequence = with_checked_slots(p, Sequence(p, p.offsets ? request_of_row(p, valid, row) : row / (u32)p.tokens));
   const Token first = sequence.first;
-  const u64 slot = sequence.is_live ? slot_at(p, sequence.index, 0) : p.pool;
+  const u64 slot = sequence.is_live ? sequence.first_slot : p.pool;
   return {slot, sequence.filler(), first.batch, row - first.batch * p.tokens, first.row, first.row + sequence.count};
 }
 

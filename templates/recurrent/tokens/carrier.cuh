@@ -17,7 +17,7 @@ struct Carrier {
   Numbers<1> skip;
 {% endif %}
 
-  INLINE Carrier(const Params& p, Work work) {
+  INLINE void load_parameters(const Params& p, Work work) {
 {% if by_channel %}
 #pragma unroll
     for (int i = 0; i < CARRIED_QUADS; ++i)
@@ -49,8 +49,8 @@ struct Carrier {
     if (carries_values()) v.load(values + 4 * carried_quad(), wide);
   }
 
-  // Writes the token to shared memory, and returns what its output gets straight from its value. Whole warps call this.
-  INLINE Quad deliver(const Params& p, Shared& shared) {
+  // Writes the token to shared memory, and returns the weight of its own value in its output. Whole warps call this.
+  INLINE float deliver(const Params& p, Shared& shared) {
     const int token = carried_token();
     Quad queries[CARRIED_QUADS], keys[CARRIED_QUADS], values;
 #pragma unroll
@@ -58,7 +58,8 @@ struct Carrier {
     v.unpack(values.at);
     if (carries_values()) shared.v[token][carried_quad()] = values;
 {% if delta %}
-    const float query_factor = inverse_length(p, squares_of(queries)), key_factor = inverse_length(p, squares_of(keys));
+    const float query_squares = squares_of(queries), key_squares = squares_of(keys);
+    const float query_factor = inverse_length(p, query_squares), key_factor = inverse_length(p, key_squares);
     if (carried_quad() == 0) shared.strength[token] = gates.strength(p);
 {% else %}
     const float query_factor = 1, key_factor = gates.strength(p);
@@ -66,7 +67,7 @@ struct Carrier {
 {% if not by_channel %}
     if (carried_quad() == 0) shared.decay[token] = exp2_fast(gates.log2_decay(p));
 {% endif %}
-    [[maybe_unused]] float own_weight = {{ "skip.value()" if skips else 0 }};
+    float own_weight = {{ "skip.value()" if skips else 0 }};
 #pragma unroll
     for (int i = 0; i < CARRIED_QUADS; ++i) {
       if (carried_quad(i) >= KEY_QUADS) continue;
@@ -84,7 +85,7 @@ struct Carrier {
 {% if bonus %}
     own_weight = sum_of_lanes<1, TOKEN_LANES>(own_weight);
 {% endif %}
-    return {{ "scaled(values, own_weight)" if bonus or skips else "{}" }};
+    return own_weight;
   }
 
   static INLINE Quad scaled(Quad x, float factor) {
@@ -106,9 +107,10 @@ INLINE T* output_of(const Params& p, Token token, Work work) {
   return p.y + token.offset(p.y_strides, work.head) + work.first_column + 4 * carried_quad();
 }
 
-INLINE void store_output(const Params& p, const Shared& shared, Quad y, Token token, Work work) {
+INLINE void store_output(const Params& p, const Shared& shared, [[maybe_unused]] float own_weight, Token token, Work work) {
   if (!carries_values()) return;
   const int quad = carried_quad();
+  Quad y = {{ "Carrier::scaled(shared.v[carried_token()][quad], own_weight)" if bonus or skips else "{}" }};
 #pragma unroll
   for (int i = 0; i < KEY_LANES; ++i) {
     // Quads from neighbouring warps take the key lanes in different orders, and so from different banks.

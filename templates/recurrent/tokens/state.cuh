@@ -41,7 +41,7 @@ struct State {
     });
   }
 
-  // Starts the block's part on its way to L2, so that it travels while the first tokens are looked up.
+  // Starts the block's part on its way to L2.
   static INLINE void prefetch(const Params& p, u64 slot, Work work) {
     const bool by_keys = keys_are_contiguous(p);
     const int shift = p.state_type == 2 ? 2 : 1, rows = by_keys ? COLUMNS : KEYS, row_bytes = (by_keys ? KEYS : COLUMNS) << shift;

@@ -71,14 +71,14 @@ def launch_recurrence(call: Call, spec: RecurrentSpec, recurrence: Recurrence) -
         sm_count=call.sm_count,
     )
     sequences = batch.surveyed(call, spec, [*blocks, chunks], state)
-    head_blocks = tokens.heads * (y.shape[-1] // tiling.columns(spec.shape()))
+    column_blocks = y.shape[-1] // tiling.columns(spec.shape())
     if not (is_chunked and batch.is_plain):
-        grid = (batch.sequences + bool(batch.offsets)) * head_blocks  # one more, for the rows of no sequence
-        call.launch_exactly(spec, grid, [*blocks, chunks, sequences], [y, state])
+        served = batch.sequences + bool(batch.offsets)  # one more, for the rows of no sequence
+        call.launch_exactly(spec, (served * column_blocks, tokens.heads), [*blocks, chunks, sequences], [y, state])
     if is_chunked and batch.sequences:
         chunks = _launch_chunks(call, replace(spec, part="chunks"), batch, tokens, [*blocks, sequences], chunks)
         most_chunked = minimum(batch.sequences, batch.rows // SHORTEST_CHUNKED)
-        grid = minimum(most_chunked * head_blocks, _SCAN_WAVES * call.sm_count)
+        grid = minimum(most_chunked * tokens.heads * column_blocks, _SCAN_WAVES * call.sm_count)
         call.launch_exactly(replace(spec, part="scan"), grid, [*blocks, chunks, sequences], [y, state])
     return y
 
