@@ -92,7 +92,7 @@ struct State {
     }, shared.q[token], shared.k[token]);
 {% else %}
     for_cells([&](float& cell, int j, float q, float k{{ decay_argument }}) {
-      const float next = fmaf(decay, cell, __fmul_rn(k, update.at[j]));
+      const float next = fmaf(k, update.at[j], __fmul_rn(cell, decay));
       sum.at[j] = fmaf(q, {{ "cell" if bonus else "next" }}, sum.at[j]);
       cell = next;
     }, shared.q[token], shared.k[token]{{ decay_row }});
