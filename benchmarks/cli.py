@@ -16,6 +16,7 @@ from benchmarks import report as without_gpu
 from benchmarks.cases import CASES
 from benchmarks.machines import Emulated, Gpu
 from benchmarks.measure import jobs_for, measure_all
+from benchmarks.options import output_option
 from benchmarks.prebuild import build_peers, builds
 from benchmarks.results import save
 from benchmarks.simulate import simulate
@@ -42,7 +43,7 @@ def selection(default_output: str) -> Callable[[Any], Any]:
             click.option(
                 "--peer-timeout", default=1800.0, show_default=True, help="Seconds for a peer's case and build."
             ),
-            click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default=default_output),
+            output_option(default_output),
             click.option("--small", is_flag=True, help="Tiny inputs on the emulator, to test the harness."),
             click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]..."),
         ):
@@ -116,7 +117,7 @@ def peers(names: tuple[str, ...], small: bool, output: Path, peer_timeout: float
 )
 @click.option("-D", "--define", "defines", multiple=True, metavar="NAME=VALUE", help="A macro for the baseline.")
 @click.option("--repeats", type=click.IntRange(1), default=7, show_default=True, help="Of each timing.")
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="results/report.json")
+@output_option("results/report.json")
 def report(baseline: Path | None, defines: tuple[str, ...], repeats: int, output: Path) -> None:
     """Prints what can be timed and counted without a GPU, as Markdown."""
     if defines and not baseline:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 import xqajit
 from benchmarks import recorded
 from benchmarks.cases import CASES, GROUPS
+from benchmarks.options import output_option
 from benchmarks.results import save
 from benchmarks.tables import Row
 from benchmarks.workloads.base import Workload
@@ -34,7 +35,7 @@ def _cases(_context: click.Context, _parameter: click.Parameter, names: tuple[st
 @click.option("--profile", is_flag=True, help="Print our cycles by template line instead.")
 @click.option("--warp", type=click.IntRange(0), default=0, show_default=True, help="The one to profile.")
 @click.option("--record", is_flag=True, help="Also write the times to benchmarks/recorded.json.")
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="results/simulated.json")
+@output_option("results/simulated.json")
 def simulate(cases: list[Workload], peers: bool, profile: bool, warp: int, record: bool, output: Path) -> None:
     """Checks and times xqajit and XQA on the simulated H100. The plot goes beside the JSON file.
 
@@ -44,6 +45,8 @@ def simulate(cases: list[Workload], peers: bool, profile: bool, warp: int, recor
 
     if profile and record:
         raise click.UsageError("--profile takes no times to --record.")
+    if warp and not profile:
+        raise click.UsageError("--warp has no meaning without --profile.")
     print(summary.CAVEAT, end="\n\n")
     try:
         if profile:
@@ -70,7 +73,7 @@ def _print_profile(case: Workload, warp: int) -> None:
     work = contest.within_reach(case)
     _, gpu = contest.run_ours(work, contest.make_inputs(work), profiles=True)
     for launched in gpu.launches:
+        lines = by_template_line(launched, contest.engine().spec_of(launched.cubin), warp)
         print(f"{case.name}, {work.size}: {launched.cubin.name} takes {launched.cycles:,} cycles.")
         print(f"Warp {warp} of the block that ended last spent them here:\n")
-        lines = by_template_line(launched, contest.engine().spec_of(launched.cubin), warp)
         print(summary.profile_table(lines), end="\n\n")
