@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """Base of all xqajit errors."""
+    """All of xqajit's errors derive from this one."""
 
 
 class SpecError(Error, ValueError):

@@ -54,7 +54,7 @@ class Model:
 
         Without `kv_dtype`, the cache has q's type, and also the one that the checkpoint declares.
         `max_q_len` leaves out the row tiles for more query tokens than that. `beam_width` and `features` add
-        variants, in every combination that exists. `rope_style` adds the kernels for a runtime that pairs elements
+        kernels, in every combination that exists. `rope_style` adds the kernels for a runtime that pairs elements
         in that way, with the rotation fused into attention.
         """
         names = (features,) if isinstance(features, str) else tuple(map(str, features or ()))

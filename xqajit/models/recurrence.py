@@ -40,7 +40,7 @@ class Recurrence:
         return replace(self, num_heads=self.num_heads // tp, num_key_heads=max(1, self.num_key_heads // tp))
 
     def specs(self, dtype: Any) -> Iterator[Spec]:
-        """A size that the kernels do not take leaves its step to the model's own code."""
+        """Yields the specs of the recurrence and its convolution, but none for a size that an op does not take."""
         dtype = dtypes.parse("dtype", dtype, dtypes.FLOATS)
         with suppress(SpecError):
             yield self._spec(dtype)

@@ -11,9 +11,9 @@ from xqajit.runtime.libraries import LIBRARY_OF, CuPy, Torch
 
 
 def pack_mask(booleans: Any) -> Any:
-    """[..., S] booleans to [..., ceil(S/32)] words, lowest bit first: uint32, or int32 for torch.
+    """Packs `[..., S]` booleans into `[..., ceil(S/32)]` words, lowest bit first: uint32, or int32 for torch.
 
-    For `draft_mask`, entry [..., i, j] says that draft token i sees draft token j.
+    For `draft_mask`, entry `[..., i, j]` says that draft token i sees draft token j.
     """
     library = LIBRARY_OF[type(booleans)]
     is_torch = isinstance(library, Torch)

@@ -18,7 +18,7 @@ _WIDEST = 2**16  # far beyond any head
 
 @dataclass(frozen=True)
 class Rope:
-    """Rotates the first `rotary_dim` elements of each head. Two that rotate alike are equal.
+    """Rotates the first `rotary_dim` elements of each head. Two `Rope`s that rotate alike are equal.
 
     "neox" pairs element i with i + rotary_dim/2, and "gptj" pairs 2i with 2i + 1. `scaling` is a dict in Hugging
     Face's spelling. The types "dynamic" and "longrope" choose their frequencies once, from `max_len`.

@@ -8,8 +8,9 @@ from xqajit.runtime.arguments import ArrayGroup
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TimeMixWeights(ArrayGroup):
-    """With C channels, H heads of size N, and `Ckv` channels of k and v. Without `bonus` the block is QRWKV's."""
+    """Holds the weights of `rwkv6_time_mix`. Without `bonus` the block is QRWKV's. docs/rwkv.md lists the shapes."""
 
+    # There are C channels, H heads of size N, and Ckv channels of k and v.
     lerp_x: Any  # [C]
     lerp: Any  # [5, C], or a list of five [C]: for w, k, v, r and g
     mix_down: Any  # [5·R, C]
@@ -33,7 +34,10 @@ class TimeMixWeights(ArrayGroup):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ChannelMixWeights(ArrayGroup):
-    """With C channels and F hidden ones."""
+    """Holds the weights of `rwkv6_channel_mix`, for C channels and F hidden ones.
+
+    `key` is `[F, C]`, `value` is `[C, F]`, `receptance` is `[C, C]`, and the other two are `[C]`.
+    """
 
     lerp_key: Any  # [C]
     lerp_receptance: Any  # [C]
