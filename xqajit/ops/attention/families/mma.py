@@ -50,7 +50,7 @@ class MmaTiling(Tiling):
         products = (
             self.row_blocks * self.warp_tokens * (self.key_padded // self.column_warps + self.warp_columns) // 128
         )
-        return 400 + 16 * products
+        return 600 + 16 * products
 
     @property
     def refill(self) -> Literal["before wait", "after wait", "after products"]:
