@@ -106,10 +106,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }}
   clear_saved_segments(p);
 {% endif %}
   SpeculativeLoad speculative_load;
-  const Survey survey = survey_requests(p{{ ", [&] { speculative_load.start(p); }" if tiling.loads_speculatively }});
-  Cursor cursor = find_share(p, survey);
-  if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);
-  while (true) {
+  Cursor cursor;
+  prefetch_bookkeeping(p);
+  // The compiler works the main loop's constants out before the outermost loop. With the survey inside that loop, it
+  // does so while the lengths are on their way.
+#pragma unroll 1
+  for (u32 is_first = unhoisted(true);; is_first = unhoisted(false)) {
+    if (is_first) {
+      const Survey survey = survey_requests(p{{ ", [&] { speculative_load.start(p); }" if tiling.loads_speculatively }});
+      cursor = find_share(p, survey);
+      if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);
+    }
     if (warp() == 0) list_segments(p, cursor);
     sync_workers();
     if (shared().listed) attend_listed(p, speculative_load);

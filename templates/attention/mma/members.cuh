@@ -6,6 +6,6 @@
 {% endmacro %}
 {% macro barriers() %}
   {% if shape.has_table_rows %}
-  int prefetched_entries[3][32];  // Nothing reads these.
+  int prefetched_entries[5][32];  // Nothing reads these.
   {% endif %}
 {% endmacro %}

@@ -48,6 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {% if tiling.separate_merge_launch %}
   clear_saved_segments(p);
 {% endif %}
+  prefetch_bookkeeping(p);
   const Survey survey = survey_requests(p);
   Cursor cursor = find_share(p, survey);
   Ring ring;

@@ -1,5 +1,9 @@
 {# What the block will soon wait for is requested beside the lengths, which saves a round trip to DRAM for each. #}
 INLINE void prefetch_bookkeeping(const Params& p) {
+  if (!p.requests) return;
+{% if shape.has_table_rows and tiling.family == "mma" %}
+  if (warp() == 0) prefetch_lengths(p);
+{% endif %}
   if (warp() != 1) return;
   const u32 block = blockIdx.y * gridDim.x + blockIdx.x;
 {% if not tiling.separate_merge_launch %}
@@ -15,7 +19,7 @@ INLINE void prefetch_bookkeeping(const Params& p) {
   // Under round robin, a block's first request has the block's own number.
 #pragma unroll
   for (u32 turn = 0, request = blockIdx.y; turn < 2; ++turn, request += p.round_robin_shares)
-    if (request < p.requests && lane() < columns) prefetch_entry_to_l1(p, request, lane(), turn);
+    if (request < p.requests && lane() < columns) prefetch_to_l1(p.page_table + request * p.table_stride + lane(), turn);
   {% endif %}
 {% endif %}
 }

@@ -39,7 +39,6 @@ template <class Action = Idle> INLINE Survey survey_requests(const Params& p, Ac
   const bool is_small = p.requests <= SEGMENTS;
   const int own = is_small ? lane() : thread();
   const auto read = [&](int request) { return read_request(p, min(request, p.requests - 1)); };
-  prefetch_bookkeeping(p);
   Request next, after_next = {};
   if (p.requests > THREADS) next = read(own), after_next = read(own + THREADS);  // Both take one round trip.
   else next = read(own);

@@ -7,6 +7,8 @@ struct Survey {
 
 {% include "attention/schedule/row_tiles/forecast.cuh" %}
 
+INLINE void prefetch_bookkeeping(const Params&) {}  // These launches are too long to notice a round trip.
+
 // The whole block calls this.
 INLINE Survey survey_requests(const Params& p) {
   Survey survey = {p.requests, true, 1};

@@ -98,7 +98,7 @@ class MmaTiling(Tiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return (0 if self.holds_queries else self.partial_score_bytes) + 384 * self.shape.has_table_rows
+        return (0 if self.holds_queries else self.partial_score_bytes) + 640 * self.shape.has_table_rows
 
 
 class Mma(Family):
