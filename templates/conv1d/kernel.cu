@@ -28,23 +28,21 @@ struct Columns {
 };
 
 // Reads the inputs before the sequence, and leaves those that the next call may need.
-INLINE void exchange_history(const Params& p, const Sequence& sequence, Columns columns, Values (&history)[KEPT]) {
+template <class Stored> INLINE void exchange_history(Stored* state, const Sequence& sequence, Columns columns, Values (&history)[KEPT]) {
   // Counted from the oldest input of the history, the state keeps `rows` from `dropped` on.
   const int dropped = sequence.accepted ? 1 : sequence.count, rows = KEPT + sequence.count - dropped;
-  with_state(p, sequence.first_slot, [&](auto* state) {
 #pragma unroll
-    for (int row = 0; row < KEPT && !sequence.is_new; ++row)
-      columns.for_row(state, max(sequence.accepted - 1, 0) + row, [&](auto* from, int c) { history[row][c] = to_float(*from); });
+  for (int row = 0; row < KEPT && !sequence.is_new; ++row)
+    columns.for_row(state, max(sequence.accepted - 1, 0) + row, [&](Stored* from, int c) { history[row][c] = to_float(*from); });
 #pragma unroll
-    for (int row = 1; row < KEPT; ++row)
-      if (row >= dropped) columns.for_row(state, row - dropped, [&](auto* to, int c) { store_float(to, history[row][c]); });
+  for (int row = 1; row < KEPT; ++row)
+    if (row >= dropped) columns.for_row(state, row - dropped, [&](Stored* to, int c) { store_float(to, history[row][c]); });
 #pragma unroll 1
-    for (int row = max(KEPT - dropped, 0); row < rows; ++row) {
-      Values x;
-      columns.input(sequence.first + (dropped + row - KEPT)).unpack(x);
-      columns.for_row(state, row, [&](auto* to, int c) { store_float(to, x[c]); });
-    }
-  });
+  for (int row = max(KEPT - dropped, 0); row < rows; ++row) {
+    Values x;
+    columns.input(sequence.first + (dropped + row - KEPT)).unpack(x);
+    columns.for_row(state, row, [&](Stored* to, int c) { store_float(to, x[c]); });
+  }
 }
 
 INLINE void convolve(const Params& p, const Sequence& sequence, int skipped, int count, Columns columns) {
@@ -60,7 +58,7 @@ INLINE void convolve(const Params& p, const Sequence& sequence, int skipped, int
 #pragma unroll
     for (int row = 0; row < KEPT; ++row) columns.input(first + (row - KEPT)).unpack(history[row]);
   } else {
-    exchange_history(p, sequence, columns, history);
+    WITH_STATE(p, sequence.first_slot, exchange_history, sequence, columns, history);
   }
 #pragma unroll
   for (int i = 0; i < WIDTH * CHANNELS; ++i) weights[i / CHANNELS][i % CHANNELS] = raw_weights[i / CHANNELS][i % CHANNELS].value();

@@ -47,13 +47,17 @@ template <int N> struct Numbers {
   }
 };
 
-// Calls visit with a typed pointer to a slot of the state. The types are in the order of xqajit.dtypes.FLOATS.
-template <class Visit> INLINE void with_state(const Params& p, u64 slot, Visit visit) {
-  const i64 start = slot * p.state_strides[0];
-  if (p.state_type == 0) visit((f16*)p.state + start);
-  else if (p.state_type == 1) visit((bf16*)p.state + start);
-  else visit((float*)p.state + start);
-}
+// Calls a function template with a typed pointer to a slot of the state, and then the other arguments. The types are in
+// the order of xqajit.dtypes.FLOATS. It is a macro since NVRTC 12 takes no generic lambdas.
+#define WITH_STATE(p, slot, function, ...)                                            \
+  do {                                                                                \
+    const i64 start = (slot) * p.state_strides[0];                                    \
+    if (p.state_type == 0) function((f16*)p.state + start, __VA_ARGS__);              \
+    else if (p.state_type == 1) function((bf16*)p.state + start, __VA_ARGS__);        \
+    else function((float*)p.state + start, __VA_ARGS__);                              \
+  } while (false)
+
+enum class Direction { LOAD, STORE };
 
 template <class Stored> INLINE void store_float(Stored* to, float x) { *to = from_float<Stored>(x); }
 

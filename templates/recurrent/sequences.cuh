@@ -66,23 +66,25 @@ struct Sequence {
   INLINE u64 used_slot(const Params& p, int i) const { return slot(p, i < written_columns() ? i : read_column()); }
 };
 
+// Calls visit(the slot's entry in `findings`, sequence) for the slots of this thread's sequences.
+template <class Visit> INLINE void for_used_slots(const Params& p, Visit visit) {
+#pragma unroll 1
+  for (int index = thread(); p.state_slots && index < p.requests; index += THREADS) {
+    const Sequence sequence(p, index);
+#pragma unroll 1
+    for (int i = 0; i < sequence.used_columns(); ++i)
+      if (const u64 slot = sequence.used_slot(p, i); slot < p.pool) visit(p.findings + 1 + slot, index);
+  }
+}
+
 // A slot belongs to the first sequence that uses it, so none has two writers. In a small batch each warp finds that
 // out for itself. A large one first gets this launch of one block, which fills `findings` with the number of valid
 // sequences and then each used slot's owner. It touches only those slots, so the pool's size costs nothing.
 INLINE void survey(const Params& p) {
-  const auto for_used_slots = [&](auto visit) {
-#pragma unroll 1
-    for (int index = thread(); p.state_slots && index < p.requests; index += THREADS) {
-      const Sequence sequence(p, index);
-#pragma unroll 1
-      for (int i = 0; i < sequence.used_columns(); ++i)
-        if (const u64 slot = sequence.used_slot(p, i); slot < p.pool) visit(p.findings + 1 + slot, index);
-    }
-  };
   if (thread() == 0) p.findings[0] = p.requests;
-  for_used_slots([&](volatile int* owner, int) { *owner = p.requests; });
+  for_used_slots(p, [&](volatile int* owner, int) { *owner = p.requests; });
   __syncthreads();
-  for_used_slots([](int* owner, int index) { atomicMin(owner, index); });
+  for_used_slots(p, [](int* owner, int index) { atomicMin(owner, index); });
 #pragma unroll 1
   for (int index = thread(); p.offsets && index < p.requests; index += THREADS)
     if (!has_valid_offsets(p, index)) atomicMin(p.findings, index);

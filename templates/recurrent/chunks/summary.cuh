@@ -11,14 +11,15 @@ INLINE void write_summary(const Params& p, const Chunk& chunk, int head, Decayed
   u8* summary = chunk.summary(p, head);
   u8* diagonal = summary + chunk.offset(first_token_at(0) / 8, own_token(0)) + lane() % 4 * 4;
   const int piece_bytes = unhoisted(chunk.offset(1, 0));
-  const auto store_square = [&](Piece matrix, int distance, auto element) {
+  const auto store_square = [&](Piece matrix, int distance, Square square, const float (&row_factors)[2]) {
     const ColumnValues strength(strengths, distance);
+    for_elements([&](int row, int i) { square.at(row, i) = square.at(row, i) * row_factors[row] * strength.at[i]; });
 #pragma unroll
     for (int row = 0; row < 2; ++row)
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         u8* to = diagonal + (matrix - 2 * distance + i / 2) * piece_bytes + 8 * 16 * row;
-        if (own_token(row) < chunk.count) *(u32*)to = pack2<T>(element(row, i) * strength.at[i], element(row, i + 1) * strength.at[i + 1]);
+        if (own_token(row) < chunk.count) *(u32*)to = pack2<T>(square.at(row, i), square.at(row, i + 1));
       }
   };
   float size[2];
@@ -39,13 +40,11 @@ INLINE void write_summary(const Params& p, const Chunk& chunk, int head, Decayed
 {% if delta %}
   const float carry[2] = {rows.key_factor[0] * decays.until_end[0], rows.key_factor[1] * decays.until_end[1]};
   solve(decayed, strengths, head, [&](int distance, Accumulator<2, 16>& solved) {
-    store_square(TO_OUTPUT, distance, [&](int row, int i) { return solved.at(row, i) * size[row]; });
-    store_square(TO_STATE, distance, [&](int row, int i) { return solved.at(2 + row, i) * carry[row]; });
+    Square to_output, to_state;
+    for_elements([&](int row, int i) { to_output.at(row, i) = solved.at(row, i), to_state.at(row, i) = solved.at(2 + row, i); });
+    store_square(TO_OUTPUT, distance, to_output, size), store_square(TO_STATE, distance, to_state, carry);
   });
 {% else %}
-  for_own_squares([&](int distance) {
-    SquareScores scores = decayed(distance);
-    store_square(TO_OUTPUT, distance, [&](int row, int i) { return scores.of_queries.at(row, i) * size[row]; });
-  });
+  for_own_squares([&](int distance) { store_square(TO_OUTPUT, distance, decayed(distance).of_queries, size); });
 {% endif %}
 }

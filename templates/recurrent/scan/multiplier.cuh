@@ -80,6 +80,22 @@ INLINE void advance(State& state, Units& units, Stage& stage{{ ", float skip" if
   arrive_at_barrier<FINISHED, THREADS>();
 }
 
+template <Direction DIRECTION, class Stored>
+INLINE void move_state(Stored* memory, const Params& p, const Work& work, State& state, const Units& units) {
+  const auto move = [&](Stored* cell, int row, int i) {
+    if (DIRECTION == Direction::LOAD) state.at(row, i) = to_float(*cell);
+    else store_float(cell, units.real(state.at(row, i), row));
+  };
+  memory += work.head * p.state_strides[1] + State::column_of(0) * p.state_strides[2];
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    Stored* cells = memory + (work.first_column + 16 * warp() + State::row_of(row)) * p.state_strides[3];
+#pragma unroll
+    for (int i = 0; i < State::THREAD_COLUMNS; i += 2, cells += 8 * p.state_strides[2])
+      move(cells, row, i), move(cells + p.state_strides[2], row, i + 1);
+  }
+}
+
 INLINE void multiply_chunks(const Params& p, const Work& work) {
   if (team() >= work.teams) {
 #pragma unroll 1
@@ -91,20 +107,7 @@ INLINE void multiply_chunks(const Params& p, const Work& work) {
   }
   State state = {};
   Units units;
-  // Calls visit(address, row, i) for the arguments of State::at.
-  const auto for_cells = [&](auto visit) {
-    with_state(p, slot_at(p, work.sequence.index, 0), [&](auto* memory) {
-      memory += work.head * p.state_strides[1] + State::column_of(0) * p.state_strides[2];
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        auto* cells = memory + (work.first_column + 16 * warp() + State::row_of(row)) * p.state_strides[3];
-#pragma unroll
-        for (int i = 0; i < State::THREAD_COLUMNS; i += 2, cells += 8 * p.state_strides[2])
-          visit(cells, row, i), visit(cells + p.state_strides[2], row, i + 1);
-      }
-    });
-  };
-  if (!work.sequence.is_new) for_cells([&](auto* from, int row, int i) { state.at(row, i) = to_float(*from); });
+  if (!work.sequence.is_new) WITH_STATE(p, slot_at(p, work.sequence.index, 0), move_state<Direction::LOAD>, p, work, state, units);
 {% if skips %}
   const float skip = load_skip(p, work.head).value();
 {% endif %}
@@ -115,5 +118,5 @@ INLINE void multiply_chunks(const Params& p, const Work& work) {
 #pragma unroll 1
   do advance(state, units, stage_of(number){{ ", skip" if skips }});
   while (++number < work.chunks());
-  for_cells([&](auto* to, int row, int i) { store_float(to, units.real(state.at(row, i), row)); });
+  WITH_STATE(p, slot_at(p, work.sequence.index, 0), move_state<Direction::STORE>, p, work, state, units);
 }

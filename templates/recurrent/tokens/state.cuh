@@ -20,25 +20,26 @@ struct State {
     }
   }
 
-  // Calls move(floats, address, wide) for each row of each square, as memory has them.
-  template <class Move> INLINE void for_runs(const Params& p, u64 slot, Work work, Move move) {
+  // Moves each row of each square, as memory has them.
+  template <Direction DIRECTION, class Stored> INLINE void move(Stored* memory, const Params& p, Work work) {
     const u32 key = 4 * key_quad(0), column = work.first_column + 4 * column_quad();
     const i64 own = work.head * p.state_strides[1] + key * p.state_strides[2] + column * p.state_strides[3];
     const i64 step = p.state_strides[keys_are_contiguous(p) ? 3 : 2];
-    with_state(p, slot, [&](auto* memory) {
-      const auto move_all = [&](bool wide) {
-        auto* square = memory + own;
+    const auto move_all = [&](bool wide) {
+      Stored* square = memory + own;
 #pragma unroll
-        for (int i = 0; i < OWN_QUADS; ++i, square += 4 * KEY_LANES * p.state_strides[2]) {
-          if (KEYS < 4 * KEY_QUADS && 4 * key_quad(i) >= KEYS) break;
-          auto* run = square;
+      for (int i = 0; i < OWN_QUADS; ++i, square += 4 * KEY_LANES * p.state_strides[2]) {
+        if (KEYS < 4 * KEY_QUADS && 4 * key_quad(i) >= KEYS) break;
+        Stored* run = square;
 #pragma unroll
-          for (int row = 0; row < 4; ++row, run += step) move(squares[i][row], run, wide);
+        for (int row = 0; row < 4; ++row, run += step) {
+          if (DIRECTION == Direction::LOAD) load_floats(squares[i][row], run, wide);
+          else store_floats(squares[i][row], run, wide);
         }
-      };
-      if (p.state_is_wide) move_all(true);
-      else move_all(false);
-    });
+      }
+    };
+    if (p.state_is_wide) move_all(true);
+    else move_all(false);
   }
 
   // Starts the block's part on its way to L2.
@@ -54,22 +55,17 @@ struct State {
     }
   }
 
-  INLINE void load(const Params& p, u64 slot, Work work) {
-    for_runs(p, slot, work, [](float (&x)[4], auto* from, bool wide) { load_floats(x, from, wide); });
-  }
-  INLINE void store(const Params& p, u64 slot, Work work) {
-    for_runs(p, slot, work, [](float (&x)[4], auto* to, bool wide) { store_floats(x, to, wide); });
-  }
+  INLINE void load(const Params& p, u64 slot, Work work) { WITH_STATE(p, slot, move<Direction::LOAD>, p, work); }
+  INLINE void store(const Params& p, u64 slot, Work work) { WITH_STATE(p, slot, move<Direction::STORE>, p, work); }
 
-  // Calls visit(cell, the key's entry of each row, column) for each cell. The rows have one number for each key.
+  // Calls visit(cell, column, the key's entry of each row) for each cell. The rows have one number for each key.
   template <class Visit, class... Rows> INLINE void for_cells(Visit visit, const Rows&... rows) {
 #pragma unroll
-    for (int own = 0; own < OWN_QUADS; ++own) {
-      [&](const auto... quads) {
+    for (int own = 0; own < OWN_QUADS; ++own) for_square(squares[own], visit, rows[key_quad(own)]...);
+  }
+  template <class Visit, class... Quads> static INLINE void for_square(float (&square)[4][4], Visit visit, Quads... quads) {
 #pragma unroll
-        for (int i = 0; i < 16; ++i) visit(squares[own][i / 4][i % 4], i % 4, quads.at[i / 4]...);
-      }(rows[key_quad(own)]...);
-    }
+    for (int i = 0; i < 16; ++i) visit(square[i / 4][i % 4], i % 4, quads.at[i / 4]...);
   }
 
   INLINE void advance(Shared& shared, int token) {
