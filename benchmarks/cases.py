@@ -13,6 +13,7 @@ from benchmarks.workloads.indexer import Indexer
 from benchmarks.workloads.mla import Mla
 from benchmarks.workloads.narrow import FourBits
 from benchmarks.workloads.packed import Packed
+from benchmarks.workloads.prefixes import SharedPrefixes
 from benchmarks.workloads.ragged import Ragged
 from benchmarks.workloads.recurrent import Convolution, DeltaNet, Mamba2, Rwkv6
 from benchmarks.workloads.sparse import Sparse, SparseMla, SparseRecords
@@ -76,6 +77,10 @@ _WORKLOADS: list[Workload] = [
     Indexer("indexer-single", (1024 * K,)),
     Indexer("indexer-prefill", (32 * K,), queries=2 * K),
     Beams("beams", (4 * K,) * 64, prompt=3 * K + 512),
+    SharedPrefixes("prefix-one", (8 * K + 512,) * 64, members=64, shared=8 * K),
+    SharedPrefixes("prefix-groups", (4 * K + 512,) * 64, members=8, shared=4 * K),
+    SharedPrefixes("prefix-none", (K,) * 64),
+    Attention("plain-1k", (K,) * 64),
     Append("append", (K,) * 16),
     Rotation("rope", 16 * K),
     ConcatMla("concat-mla", 8 * K),

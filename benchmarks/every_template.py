@@ -12,6 +12,7 @@ from xqajit.ops.indexer.spec import AppendIndexSpec, IndexScoresSpec, TopSlotsSp
 from xqajit.ops.mamba2.spec import Mamba2Spec
 from xqajit.ops.merge.spec import MergeSpec
 from xqajit.ops.mla.spec import MlaSpec
+from xqajit.ops.prefixes.spec import FindPrefixesSpec
 from xqajit.ops.rope.spec import RopeSpec
 from xqajit.ops.rwkv.spec import RwkvSpec
 from xqajit.ops.rwkv_mix.spec import RwkvDecaySpec, RwkvGateSpec, RwkvShiftSpec
@@ -33,6 +34,9 @@ KERNELS: list[tuple[Spec, str]] = [
     (DecodeSpec(128, 32, 8, max_q_len=512, kv_dtype="fp8", fused_append=True), "sm_90a"),
     (DecodeSpec(128, 32, 8, max_q_len=512, fused_append=True), "sm_100"),
     (DecodeSpec(256, 16, 8, max_q_len=512), "sm_100"),
+    (DecodeSpec(128, 32, 8, prefixes=True), "sm_90a"),
+    (DecodeSpec(128, 32, 8, prefix_pass=True), "sm_90a"),
+    (FindPrefixesSpec(), "sm_90a"),
     (MlaSpec(16, kv_dtype="fp8"), "sm_120"),
     (MlaSpec(128), "sm_90a"),
     (MlaSpec(128), "sm_100"),

@@ -37,6 +37,7 @@ def run(page):
         "docs/mla.md",
         "docs/sparse.md",
         "docs/sdpa.md",
+        "docs/prefixes.md",
         "docs/indexer.md",
         "docs/recurrent.md",
         "docs/rope.md",

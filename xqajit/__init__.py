@@ -21,6 +21,7 @@ from xqajit.ops.indexer import *
 from xqajit.ops.mamba2 import *
 from xqajit.ops.merge import *
 from xqajit.ops.mla import *
+from xqajit.ops.prefixes import *
 from xqajit.ops.rope import *
 from xqajit.ops.rwkv import *
 from xqajit.ops.rwkv_mix import *

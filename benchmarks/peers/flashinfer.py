@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from benchmarks.workloads.attention import Attention
     from benchmarks.workloads.mla import Mla
     from benchmarks.workloads.packed import Packed
+    from benchmarks.workloads.prefixes import SharedPrefixes
 
 _USUAL_CUDA = "/usr/local/cuda"
 _WORKSPACE_BYTES = 1 << 30
@@ -153,6 +154,24 @@ def persistent(work: "Attention", inputs: Inputs) -> Run:
     wrapper.plan(*tables, *shape, causal=True, q_data_type=q.dtype, kv_data_type=work.kv_dtype)
     results = {"out": unwritten(q), "lse": q.new_empty(q.shape[:2], dtype=torch.float32)}
     return lambda: wrapper.run(q, (inputs["k_cache"], inputs["v_cache"]), **results)[0]
+
+
+def cascade(work: "SharedPrefixes", inputs: Inputs) -> Run:
+    """Its two levels are the groups and the requests. They are planned on the host, which is not timed."""
+    table, pages, count = inputs["page_table"], work.shared // work.page_size, len(work.lengths)
+    levels = [table[:: work.members, :pages], table[:, pages:]]
+    wrapper = _module("cascade").MultiLevelCascadeAttentionWrapper(2, _workspace("wrappers", table.device))
+    wrapper.plan(
+        [_offsets([count // len(level)] * len(level), inputs) for level in levels],
+        [_offsets([level.shape[1]] * len(level), inputs) for level in levels],
+        [level.flatten() for level in levels],
+        [table.new_full([work.groups], work.page_size), (inputs["seq_lens"] - 1) % work.page_size + 1],
+        *work.heads,
+        work.head_size,
+        work.page_size,
+        q_data_type=inputs["q"].dtype,
+    )
+    return partial(wrapper.run, inputs["q"].flatten(0, 1), (inputs["k_cache"], inputs["v_cache"]))
 
 
 def mla(work: "Mla", inputs: Inputs) -> Run:

@@ -13,6 +13,7 @@ from xqajit.integrations import flash_attn, flash_mla, flashinfer
 from xqajit.integrations.transformers.attention import Attention
 from xqajit.integrations.transformers.masks import Visible
 from xqajit.integrations.vllm.layer import LayerAttention, Step
+from xqajit.ops.prefixes.layout import prefix_entries
 from xqajit.ops.rwkv_mix import call as rwkv_mix
 
 Call = Callable[[], object]
@@ -70,6 +71,11 @@ def _decode(counts: Counts, function: Callable[..., Any] = xqajit.decode_attenti
 
 def _mixed(counts: Counts, function: Callable[..., Any] = xqajit.decode_attention) -> Call:
     return _call(function, _qkv(counts.tokens)[0], *_caches(), **_ragged(counts))
+
+
+def _sharing(counts: Counts) -> Call:
+    prefixes = _ints(prefix_entries(counts.requests))
+    return _call(xqajit.decode_attention, _qkv(counts.tokens)[0], *_caches(), **_ragged(counts), prefixes=prefixes)
 
 
 def _appending_op(counts: Counts) -> Call:
@@ -147,6 +153,8 @@ OPS: dict[str, Callable[[Counts], Call]] = {
     "`merge_states`": lambda n: _call(
         xqajit.merge_states, [*_empty(2, n.tokens, _HEADS, _SIZE)], [_floats(_HEADS, n.tokens).T for _ in range(2)]
     ),
+    "`find_prefixes`": lambda n: _call(xqajit.find_prefixes, **_ragged(n), page_size=16),
+    "`decode_attention`, with `prefixes`": _sharing,
     "`append_kv`": _append,
     "`append_mla`": lambda n: _call(
         xqajit.append_mla, *_empty(n.tokens, 576).split([512, 64], dim=1), _latents(), _ints(n.tokens)

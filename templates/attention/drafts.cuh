@@ -22,7 +22,7 @@ INLINE u32 visible_tokens(const Params& p, const Item& item, const Tile& tile, i
   for (int i = 0; i < WORD_TOKENS; ++i) {
     const int token = tile.start + own_token(from + i), draft = token - prefix_of(p, item);
     const int at = max(key_position(p, item, token), 0);
-    if (token >= item.length || at < first || at >= chunk_end) continue;
+    if ({{ "token < item.low || " if shape.joins_prefixes }}token >= item.length || at < first || at >= chunk_end) continue;
     const bool given = draft < 0{{ " || (p.lookahead && at - position <= p.lookahead)" if shape.lookahead }};
     visible |= (given ? 1 : draft_row(p, item, query)[draft / 32] >> draft % 32 & 1) << i;
   }

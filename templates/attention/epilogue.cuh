@@ -14,16 +14,24 @@ INLINE void finish_split(const Params& p, const Segment& s, Split split, const R
   store_output(p, s, split, rows, output, spent_stage);
 {% else %}
   float factor[OWN_ROWS];
+  {% if shape.joins_prefixes %}
+  PrefixResult prefixes[OWN_ROWS];
+  float prefix_factor[OWN_ROWS];
+  for_own_rows([&](int own) { prefixes[own] = {p, s, split, own_row(own)}; });
+  {% endif %}
   for_own_rows([&](int own) {
     const int row = own_row(own);
-    const Stats total = join_stats(p, s, split, rows, row);
+    const Stats total = join_stats(p, s, split, rows, row{{ ", prefixes[own]" if shape.joins_prefixes }});
     factor[own] = warp_weight(s, rows, row, 0, total);
     if (s.splits == 1) factor[own] *= normaliser(p, s, total);
+  {% if shape.joins_prefixes %}
+    prefix_factor[own] = prefixes[own].weight(total) * (s.splits == 1 ? normaliser(p, s, total) : 1);
+  {% endif %}
     if (!leads_row() || row >= rows_of(s)) return;
     if (s.splits == 1) store_lse(p, s, row, total);
     else partial_of(p, s, split.index).stats[0][row] = total;
   });
-  store_output(p, s, split, output, factor);
+  store_output(p, s, split, output, factor{{ ", prefixes, prefix_factor" if shape.joins_prefixes }});
 {% endif %}
   if (s.splits > 1) publish_split(p, s, split.index);
 }

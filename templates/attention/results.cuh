@@ -24,6 +24,19 @@ INLINE Stats stats_of_sink(float) { return {LOWEST, 0}; }
 INLINE float log_sum_exp(Stats stats) { return natural_log_of_sum(stats); }
 {% endif %}
 
+{% if shape.tokens.grouped %}
+// The prefix pass leaves its results as partial ones.
+INLINE float normaliser(const Params&, const Item&, Stats) { return 1; }
+INLINE void store_four(const Params&, Out* to, float4 x) { *reinterpret_cast<float4*>(to) = x; }
+
+INLINE Out* out_row(const Params& p, const Item& item, int row) {
+  return carried_row(p, item.first_query + query_of(item, row), head_of(item, row));
+}
+
+INLINE void store_lse(const Params& p, const Item& item, int row, Stats stats) {
+  *reinterpret_cast<Stats*>(out_row(p, item, row) + VALUE_SIZE) = stats;
+}
+{% else %}
 INLINE float normaliser(const Params& p, const Item& item, Stats stats) {
   float factor = reciprocal_fast(stats.y);
   factor *= value_factor(p, item);
@@ -51,3 +64,4 @@ INLINE Out* out_row(const Params& p, const Item& item, int row) {
 INLINE void store_lse(const Params& p, const Item& item, int row, Stats stats) {
   if (p.lse) p.lse[row_offset(p.lse_strides, item, row)] = log_sum_exp(stats);
 }
+{% endif %}

@@ -6,14 +6,23 @@ template <class Visit> INLINE void each_pair(Visit visit) {
 }
 
 INLINE void store_output(const Params& p, const Segment& s, Split split, Output& output,
-    const float (&factor)[OWN_ROWS]) {
+    const float (&factor)[OWN_ROWS]{{ ", const PrefixResult (&prefixes)[OWN_ROWS], const float (&prefix_factor)[OWN_ROWS]" if shape.joins_prefixes }}) {
   for_own_rows([&](int own) {
     const int row = own_row(own);
     const bool exists = row < rows_of(s);
     if (!__any_sync(ALL_LANES, exists)) return;
     const auto pair = [&](int n) {
+{% if shape.joins_prefixes %}
+      const float2 x = pair_at(output, own, n), carried = prefixes[own].at<float2>(first_column() + pair_column(n));
+      return float2{fmaf(carried.x, prefix_factor[own], x.x * factor[own]), fmaf(carried.y, prefix_factor[own], x.y * factor[own])};
+{% else %}
       return float2{pair_at(output, own, n).x * factor[own], pair_at(output, own, n).y * factor[own]};
+{% endif %}
     };
+{% if shape.tokens.grouped %}
+    float* to = s.splits > 1 ? reinterpret_cast<float*>(partial_of(p, s, split.index).output[row]) : out_row(p, s, row);
+    if (exists) each_pair([&](int n) { *reinterpret_cast<float2*>(to + first_column() + pair_column(n)) = pair(n); });
+{% else %}
     if (s.splits > 1) {
       float* to = reinterpret_cast<float*>(partial_of(p, s, split.index).output[row]) + first_column();
       if (exists) each_pair([&](int n) { *reinterpret_cast<float2*>(to + pair_column(n)) = pair(n); });
@@ -45,5 +54,6 @@ INLINE void store_output(const Params& p, const Segment& s, Split split, Output&
     for (int half = 0; half < 2; ++half) each_pair([&](int n) {
       to[pair_column(n) + half].bits = pairs[n] >> half * 8 * sizeof(Out);
     });
+{% endif %}
   });
 }

@@ -10,7 +10,7 @@ INLINE void store_transposed(const u32 (&x)[16], u8* const (&places)[4], int off
 }
 
 INLINE void store_output(const Params& p, const Segment& s, Split split, Output& output,
-    const float (&factor)[OWN_ROWS]) {
+    const float (&factor)[OWN_ROWS]{{ ", const PrefixResult (&prefixes)[OWN_ROWS], const float (&prefix_factor)[OWN_ROWS]" if shape.joins_prefixes }}) {
   const int row = own_row(0), quarter = lane() % 4, first_row = row - quarter;
   if (!__any_sync(ALL_LANES, row < rows_of(s))) return;
   u8* places[4];
@@ -30,6 +30,13 @@ INLINE void store_output(const Params& p, const Segment& s, Split split, Output&
     load_strip(x, output.address + strip);
 #pragma unroll
     for (int i = 0; i < STRIP; ++i) x[i] *= factor[0];
+{% if shape.joins_prefixes %}
+#pragma unroll
+    for (int i = 0; i < STRIP; i += 4) {
+      const float4 sum = plus_scaled({x[i], x[i + 1], x[i + 2], x[i + 3]}, prefixes[0].at<float4>(column + i), prefix_factor[0]);
+      x[i] = sum.x, x[i + 1] = sum.y, x[i + 2] = sum.z, x[i + 3] = sum.w;
+    }
+{% endif %}
     if (s.splits > 1) {
 #pragma unroll
       for (int first = 0; first < STRIP; first += 16) {

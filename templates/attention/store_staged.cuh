@@ -20,8 +20,17 @@ template <class Visit> INLINE void for_own_columns(int band, const float4 (&vect
 INLINE void store_band(const Params& p, const Segment& s, Split split, const Rows& rows, const Staging& staging, int band) {
   const u32 row = thread() / BAND_LANES;
   if (row >= rows_of(s)) return;
+{% if shape.joins_prefixes %}
+  const PrefixResult prefix(p, s, split, row);
+  float4 sums[OWN_VECTORS] = {};
+  for_own_columns(band, sums, [&](u32 column, const float4& sum) { sums[&sum - sums] = prefix.at<float4>(column); });
+  const Stats total = join_stats(p, s, split, rows, row, prefix);
+#pragma unroll
+  for (float4& sum : sums) sum = scaled(sum, prefix.weight(total));
+{% else %}
   const Stats total = join_stats(p, s, split, rows, row);
   float4 sums[OWN_VECTORS] = {};
+{% endif %}
 #pragma unroll
   for (int w = 0; w < TOKEN_WARPS; ++w) {
     const float weight = warp_weight(s, rows, row, w, total);

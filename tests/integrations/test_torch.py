@@ -106,6 +106,7 @@ CASES = {
     "append_index": lambda: {"k": half(1, 16), "k_cache": half(1, 4, 16), "slots": integers(2)},
     "index_scores": lambda: whole_page(q=half(1, 2, 16), weights=torch.randn(1, 2), k_cache=half(1, 16, 16)),
     "top_slots": lambda: whole_page(scores=torch.randn(1, 16), k=3, page_size=16),
+    "find_prefixes": lambda: {"seq_lens": integers(513, 513), "page_table": integers([4, 1], [4, 2]), "page_size": 512},
     "concat_mla_k": lambda: {"k": half(2, 2, 24), "k_nope": half(2, 2, 16), "k_rope": half(2, 1, 8)},
     "wkv6": lambda: recurrence(u=torch.randn(1, 32)),
     "gated_linear_attention": lambda: recurrence(scale=0.5),

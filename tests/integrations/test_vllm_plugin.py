@@ -29,7 +29,7 @@ def model(tmp_path):
 
 def test_each_tp_gets_its_own_heads_and_only_what_vllm_launches(model):
     specs = Request([model], {"for": ["vllm"], "tp": [2, 16]}).specs()
-    assert {spec.op for spec in specs} == {"decode", "append_kv"}
+    assert {spec.op for spec in specs} == {"decode", "append_kv", "find_prefixes"}
     assert {(spec.num_q_heads, spec.num_kv_heads) for spec in specs if spec.op == "decode"} == {(32, 4), (4, 1)}
 
 

@@ -124,4 +124,5 @@ def test_only_lengths_of_0_make_padding_of_bad_offsets(engine, name):
 def test_every_ragged_op_is_here():
     takes = {name: inspect.signature(op.function).parameters for name, op in OPS.items()}
     ragged = {name for name, parameters in takes.items() if {"offsets", "q_offsets"} & set(parameters)}
-    assert ragged == {*WITH_LENGTHS, "shift"}
+    # find_prefixes has no rows. Whatever it makes of bad offsets, attention applies the rule, as tests/prefixes checks.
+    assert ragged == {*WITH_LENGTHS, "shift", "find_prefixes"}

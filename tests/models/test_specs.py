@@ -131,6 +131,7 @@ def test_beams_and_features_add_to_the_plain_kernels():
     assert set(model.specs()) < set(specs)
     assert any(spec.beam_width == 4 and spec.rope_style == "neox" and spec.out_dtype for spec in decodes)
     assert any(spec.skip_softmax for spec in decodes) and any(spec.batch_invariant for spec in decodes)
+    assert any(spec.prefixes for spec in decodes) and xqajit.FindPrefixesSpec() in specs
 
 
 def test_rope_style_fuses_another_pairing_where_a_layer_rotates():

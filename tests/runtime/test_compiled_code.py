@@ -31,6 +31,7 @@ SPECS = [
     xqajit.AppendSpec(128, rope_style="neox"),
     xqajit.AppendMlaSpec(),
     xqajit.ConcatMlaSpec(),
+    xqajit.FindPrefixesSpec(),
     xqajit.AppendIndexSpec(),
     xqajit.IndexScoresSpec(64, dtype="fp8", page_size=64),
     xqajit.TopSlotsSpec(),

@@ -20,6 +20,8 @@ FIELDS = [
     ("decode", HEADS | {"max_q_len": 40, "page_size": None, "batch_invariant": True}),
     ("decode", HEADS | {"max_q_len": 40, "page_size": None, "packed_keys": True}),
     ("decode", HEADS | {"beam_width": 4, "out_dtype": "fp8"}),
+    ("decode", HEADS | {"max_q_len": 4, "prefixes": True}),
+    ("find_prefixes", {}),
     ("mla", {"num_q_heads": 16, "max_q_len": 9}),
     ("mla", {"num_q_heads": 128, "kv_dtype": "fp8_ds_mla"}),
     ("sparse_attention", HEADS),

@@ -18,6 +18,8 @@ OTHER_SPECS = [
     *(xqajit.AppendSpec(64, kv_dtype=kind, rope_style="neox") for kind in ("bf16", "fp8", "e5m2", "int8", "nvfp4")),
     *(xqajit.AppendMlaSpec(kv_dtype=kind) for kind in ("bf16", "fp8_ds_mla")),
     xqajit.ConcatMlaSpec(),
+    xqajit.FindPrefixesSpec(),
+    small(prefixes=True),
     xqajit.MergeSpec(),
     xqajit.AppendIndexSpec(kv_dtype="fp8"),
     *(xqajit.IndexScoresSpec(64, dtype=kind, kv_dtype="fp8") for kind in ("bf16", "fp8")),

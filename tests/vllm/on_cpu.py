@@ -59,6 +59,14 @@ stands_in("init_cpu_memory_env(int[] nodes) -> ()")(lambda nodes: None)
 stands_in("greedy_argmax(Tensor logits) -> Tensor")(lambda logits: logits.argmax(-1))
 
 
+@stands_in("fused_gumbel_argmax(Tensor logits, Tensor seeds) -> Tensor")
+def _(logits, seeds):
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds.tolist()]
+    return torch.cat(
+        [row.softmax(-1).multinomial(1, generator=own) for row, own in zip(logits, generators, strict=True)]
+    )
+
+
 @stands_in("compute_slot_mapping_kernel_impl(Tensor o, Tensor p, Tensor t, Tensor(a!) slots, int size) -> ()")
 def _(offsets, positions, table, slots, size):
     for row, start, end in zip(table, offsets[:-1], offsets[1:], strict=False):

@@ -1,5 +1,7 @@
 """Tiny random models in vLLM's own engine, against transformers in float32."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import transformers
@@ -10,7 +12,7 @@ from vllm.model_executor.models import gpt_oss
 
 import xqajit
 from tests.models.tiny import random_model, tiny_config
-from xqajit.integrations.serving.calls import process_engine
+from xqajit.integrations.serving.calls import LayerCall, process_engine
 from xqajit.integrations.vllm import kernels, mla, mla_prefill
 from xqajit.integrations.vllm.layer import LayerAttention
 
@@ -52,10 +54,11 @@ def check(model, results, tolerance=0.03):
         assert (expected[range(len(answer)), answer] >= expected.amax(-1) - tolerance).all()
 
 
-def check_warm_list(folder, **choices):
-    """`xqajit warm --for vllm` has what start-up has loaded, and nothing else."""
+def check_warm_list(folder, shares=False, **choices):
+    """`xqajit warm --for vllm` has what start-up has loaded, and nothing else. So few requests share no prefixes."""
     loaded, warmed = process_engine(), xqajit.Engine()
-    warmed.preload(kernels.specs(xqajit.read_model(folder), **{"dtype": "float16"} | choices))
+    specs = kernels.specs(xqajit.read_model(folder), **{"dtype": "float16"} | choices)
+    warmed.preload(spec for spec in specs if shares or not getattr(spec, "prefixes", spec.op == "find_prefixes"))
     assert set(loaded._entries) == set(warmed._entries)
 
 
@@ -73,6 +76,35 @@ def test_llama_with_chunked_prefill_and_a_cached_prefix(start, tmp_path):
     (again,) = generate(llm, [PROMPTS[1][:35] + tokens(5, 3)])
     assert again.num_cached_tokens == 32
     check(model, [again])
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "backend", "token_bytes"),
+    [("llama", HEADS, "XQAJIT", 512), ("deepseek_v3", LATENTS, "XQAJIT_MLA", 1152)],
+)
+def test_parallel_samples_read_their_prompt_once(start, tmp_path, monkeypatch, family, sizes, backend, token_bytes):
+    model = saved(tmp_path, family, **sizes | {"max_position_embeddings": 512, "num_hidden_layers": 1})
+    llm = start(tmp_path, backend, max_num_seqs=16, max_model_len=512, max_num_batched_tokens=512)
+    check_warm_list(tmp_path, shares=True)
+    prompt, reads, launch = tokens(385, 0), [], LayerCall.__call__
+
+    def counted(*arguments):
+        with process_engine().emulator.profile() as profile:
+            result = launch(*arguments)
+        reads.append(profile.global_bytes_read)
+        return result
+
+    generate(llm, [prompt], count=1)
+    monkeypatch.setattr(LayerCall, "__call__", counted)
+    options = SamplingParams(n=16, seed=0, max_tokens=2, logprobs=-1, ignore_eos=True, detokenize=False)
+    (result,) = llm.generate([TokensPrompt(prompt_token_ids=prompt)], options, use_tqdm=False)
+    assert len({sample.token_ids[0] for sample in result.outputs}) > 1
+    for sample in result.outputs:
+        with torch.no_grad():
+            expected = model(torch.tensor([[*prompt, sample.token_ids[0]]])).logits[0, -2:].log_softmax(-1)
+        torch.testing.assert_close(logprobs(SimpleNamespace(outputs=[sample])), expected, atol=0.03, rtol=0)
+    # Apart, they would read it 16 times. Beside so short a prompt, the queries and partial results count too.
+    assert 384 * token_bytes < max(reads) < 5 * 384 * token_bytes
 
 
 def test_an_fp8_cache(start, tmp_path):

@@ -30,7 +30,7 @@ def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     tiny_config("llama", architectures=["LlamaForCausalLM"]).save_pretrained(folder)
     options = {"dtype": "float16", "block_size": 16, "skip_tokenizer_init": True, "enforce_eager": True}
-    return EngineArgs(str(folder), attention_backend="XQAJIT", **options).create_engine_config()
+    return EngineArgs(str(folder), attention_backend="XQAJIT", max_num_seqs=8, **options).create_engine_config()
 
 
 @pytest.fixture(autouse=True)

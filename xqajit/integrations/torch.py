@@ -19,6 +19,7 @@ from torch import Tensor
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.torch_dispatch import register
+from xqajit.ops.prefixes.layout import prefix_entries
 
 Arguments = dict[str, Any]
 _HANDLES: dict[str, Any] = {}
@@ -151,6 +152,7 @@ _VARIANT = "str? variant=None, Tensor[]? variant_args=None"
 _SERVING = f"Tensor? kv_offsets=None, SymInt? lookahead=None, bool fewer_keys=False, {_VARIANT}"
 _BLOCK_SCALES = "Tensor? k_block_scales=None, Tensor? v_block_scales=None"
 _WRITTEN_BLOCK_SCALES = "Tensor(c!)? k_block_scales=None, Tensor(d!)? v_block_scales=None"
+_PREFIXES = "Tensor? prefixes=None"
 _LISTS = 'Tensor? slot_counts=None, Tensor? sinks=None, bool batch_invariant=False, str family="auto"'
 _ROTATION = "str? rope=None, Tensor? positions=None"
 _RAGGED = "Tensor? q_offsets=None, SymInt? max_q_len=None"
@@ -165,7 +167,7 @@ _define_attention(
     f"Tensor q, Tensor k_cache, Tensor v_cache, Tensor? seq_lens, {_DECODE}",
     xqajit.decode_attention,
     _decoded,
-    f"{_SERVING}, {_BLOCK_SCALES}",
+    f"{_SERVING}, {_BLOCK_SCALES}, {_PREFIXES}",
 )
 _define_attention(
     "decode_attention_append",
@@ -173,7 +175,7 @@ _define_attention(
     f"{_DECODE}, {_ROTATION}",
     xqajit.decode_attention,
     _decoded,
-    f"{_SERVING}, {_WRITTEN_BLOCK_SCALES}",
+    f"{_SERVING}, {_WRITTEN_BLOCK_SCALES}, {_PREFIXES}",
 )
 _define_attention(
     "mla_decode",
@@ -181,7 +183,14 @@ _define_attention(
     f"{_scales('q', 'kv')}, str? kv_dtype=None, {_QUERIES}",
     xqajit.mla_decode,
     _mla_decoded,
-    "bool fewer_keys=False",
+    f"bool fewer_keys=False, {_PREFIXES}",
+)
+_define(
+    "find_prefixes",
+    f"Tensor seq_lens, Tensor page_table, int page_size, {_RAGGED}",
+    "Tensor",
+    xqajit.find_prefixes,
+    lambda a: a["seq_lens"].new_empty(prefix_entries(a["seq_lens"].shape[0])),
 )
 _define_attention(
     "sparse_attention",

@@ -15,6 +15,7 @@ FEATURES: dict[str, Change] = {
     "draft_mask": {"draft_mask": True},
     "skip_softmax": {"skip_softmax": True},
     "batch_invariant": {"batch_invariant": True},
+    "prefixes": {"prefixes": True},
     "fp8_output": {"out_dtype": "float8_e4m3"},
 }
 

@@ -17,13 +17,14 @@ from xqajit.ops.decode import DecodeSpec
 from xqajit.ops.indexer.spec import PACKED, AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
 from xqajit.ops.merge import MergeSpec
 from xqajit.ops.mla import MlaSpec
+from xqajit.ops.prefixes import FindPrefixesSpec
 from xqajit.ops.rope import RopeSpec
 from xqajit.ops.rope.frequencies import STYLES
 from xqajit.ops.rwkv import RwkvSpec
 from xqajit.ops.sdpa import SdpaSpec
 from xqajit.ops.sparse import SparseMlaSpec
 
-_MLA_FEATURES = ("draft_mask", "batch_invariant")
+_MLA_FEATURES = ("draft_mask", "batch_invariant", "prefixes")
 _STYLES = ("none", *STYLES)
 
 
@@ -47,6 +48,8 @@ class Serving:
     def specs(self, layer: Layer) -> Iterator[Spec]:
         if layer.kind != "external":
             yield from {"gqa": self._grouped, "mla": self._latent, "rwkv6": self._rwkv6}[layer.kind](layer)
+        if layer.kind in ("gqa", "mla") and "prefixes" in self.features:
+            yield FindPrefixesSpec()
         if layer.recurrence:  # only MLA's q may be fp8, and its results are bfloat16
             yield from layer.recurrence.specs("bfloat16" if dtypes.name_of(self.dtype) in dtypes.FP8 else self.dtype)
 
@@ -58,7 +61,7 @@ class Serving:
         own_style = layer.rope.style if layer.rope else "none"
         fused_style = own_style if self.rope_style is None or not layer.rope else self.rope_style
         fused = "fused_append" in self.features or self.rope_style not in (None, "none")
-        options = self._options("draft_mask", "skip_softmax", "batch_invariant", "fp8_output")
+        options = self._options("draft_mask", "skip_softmax", "batch_invariant", "fp8_output", "prefixes")
         if fused:
             options.append([{"fused_append": True} | rotation for rotation in _rotations(layer, "none", fused_style)])
         if self.beam_width != 1:
@@ -81,7 +84,7 @@ class Serving:
         self._refuse_format(NVFP4, f"holds ordinary heads, and this model has MLA, which takes fp8 or {RECORDS}")
         for name in self.features:
             if name not in _MLA_FEATURES:
-                raise SpecError(f"an MLA layer has no feature {name!r}; it has {' and '.join(_MLA_FEATURES)}")
+                raise SpecError(f"an MLA layer has no feature {name!r}; it has {', '.join(_MLA_FEATURES)}")
         heads = layer.num_q_heads
         plain = MlaSpec(heads, layer.head_size, layer.v_size, self.dtype, self.kv_dtype, self.page_size)
         dtype = plain.out_dtype  # q alone may be fp8

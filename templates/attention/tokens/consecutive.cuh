@@ -11,9 +11,11 @@ INLINE bool is_open(const Item& item, const Tile& tile) {
 
 INLINE bool is_padding(const Params&, const Request& r, int) { return r.length == 0; }
 INLINE bool has_query(const Item&, int) { return true; }
+{% if not shape.tokens.grouped %}
 INLINE int sequence_of(const Item& item, int) { return item.index; }
 INLINE int query_of_token(const Tile&, int token, int prefix) { return token - prefix; }
 INLINE int position_in_order(const Params& p, const Item& item, int query) { return prefix_of(p, item) + query; }
+{% endif %}
 INLINE bool is_invalid_row(u32, const Item&, int) { return false; }
 
 // Returns the end of the positions that causality, the look-ahead and the chunk leave to a query.
@@ -29,7 +31,7 @@ INLINE int visible_end(const Params& p, const Item& item, int position) {
 
 INLINE int2 visible_range(const Params& p, const Item& item, const Tile&, int query) {
   const int position = position_in_order(p, item, query);
-  return {first_visible(p, position), p.causal ? visible_end(p, item, position) : item.length};
+  return { {{- "max(item.low, first_visible(p, position))" if shape.joins_prefixes else "first_visible(p, position)" }}, p.causal ? visible_end(p, item, position) : item.length};
 }
 
 // Queries may stand before or beyond the keys. Rows that see nothing still take one masked tile.

@@ -71,6 +71,9 @@ INLINE void find_tiles(const Params& p, Item& item, int first_query, int last_qu
   const bool sees_all = item.queries == 1 & p.window >= item.length & !p.chunk;
   if (p.causal & !sees_all) narrow_to_causal(p, item, prefix + first_query, prefix + last_query);
 {% endif %}
+{% if shape.joins_prefixes %}
+  if (p.covers) item.low = item.open_low = covers(p)[item.index].tokens;
+{% endif %}
   item.tiles = tiles_between(item.low, item.high);
 }
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from xqajit.jit.spec import Spec
 from xqajit.ops.append import AppendMlaSpec, AppendSpec
+from xqajit.ops.attention.sharing import SharingSpec, two_fit
 from xqajit.ops.attention.spec import MOST_QUERIES
 from xqajit.ops.decode import DecodeSpec
 from xqajit.ops.indexer import AppendIndexSpec, IndexScoresSpec, TopSlotsSpec
 from xqajit.ops.mla import MlaSpec
+from xqajit.ops.prefixes import FindPrefixesSpec
 from xqajit.ops.sparse import SparseMlaSpec
 from xqajit.ops.variant.variant import Variant
 
@@ -24,6 +26,7 @@ class Kernels:
     dtype: Any
     batch_invariant: bool
     image_spans: bool = False
+    prefixes: bool = False
 
     def paged(self, heads: int, kv_heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = DecodeSpec(
@@ -32,7 +35,7 @@ class Kernels:
         tiles = spec.row_tile_variants()[::-1]
         if self.image_spans and not self.batch_invariant:
             tiles += replace(spec, variant=IMAGE_SPANS, variant_args="int32[1] " * 3).row_tile_variants()[::-1]
-        return [*tiles, AppendSpec(size, self.dtype, kv_dtype, v_size=v_size)]
+        return [*tiles, *self._sharing(spec), AppendSpec(size, self.dtype, kv_dtype, v_size=v_size)]
 
     def packed(self, heads: int, kv_heads: int, size: int, v_size: int) -> list[Spec]:
         keys: dict[str, Any] = {"page_size": None, "packed_keys": True, "v_size": v_size, "max_q_len": ANY_COUNT}
@@ -40,7 +43,7 @@ class Kernels:
 
     def latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = MlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
-        return [*spec.row_tile_variants()[::-1], AppendMlaSpec(self.dtype, kv_dtype)]
+        return [*spec.row_tile_variants()[::-1], *self._sharing(spec), AppendMlaSpec(self.dtype, kv_dtype)]
 
     def sparse_latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = SparseMlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
@@ -50,3 +53,9 @@ class Kernels:
         """A server's indexer has e4m3 queries and a packed e4m3 cache."""
         scores = IndexScoresSpec(heads, size, "float8_e4m3", page_size=page_size)
         return [scores, TopSlotsSpec(), AppendIndexSpec(size, self.dtype, "float8_e4m3")]
+
+    def _sharing(self, spec: SharingSpec) -> list[Spec]:
+        shape = spec.shape()
+        if not self.prefixes or self.batch_invariant or not two_fit(shape.group, shape.value_size):
+            return []
+        return [*replace(spec, prefixes=True).row_tile_variants()[::-1], FindPrefixesSpec()]

@@ -18,9 +18,11 @@ from xqajit.integrations.serving.calls import process_engine
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.kernels import CACHE_TYPES
 from xqajit.integrations.vllm.layer import LayerAttention, Step
+from xqajit.integrations.vllm.prefixes import prefix_buffer
 from xqajit.integrations.vllm.spans import SpanBuffer
 from xqajit.integrations.vllm.support import Supported, refuse
 from xqajit.jit.spec import Spec
+from xqajit.ops.attention.sharing import two_fit
 
 _CAUSAL_BY_REQUEST = "XQAJIT cannot switch causality for each request, as a diffusion model does"
 
@@ -66,8 +68,13 @@ class XqajitBackend(Supported):
         return True
 
 
+def _can_share(layer: Any) -> bool:
+    sees_all = not layer.impl.window and not layer.impl.is_encoder
+    return sees_all and two_fit(layer.num_heads // layer.num_kv_heads, layer.head_size_v)
+
+
 class XqajitBuilder(AttentionMetadataBuilder):
-    """The kernels plan on the device, so a step needs nothing computed, and any batch can replay a graph."""
+    """The kernels plan on the device, so any batch can replay a graph."""
 
     _cudagraph_support = AttentionCGSupport.ALWAYS
     supports_draft_decode_metadata_update = True
@@ -80,10 +87,13 @@ class XqajitBuilder(AttentionMetadataBuilder):
         self._spans = SpanBuffer(most_tokens, device) if vllm_config.model_config.is_mm_prefix_lm else None
         # The block size is settled only now, and the rank's device is the current one.
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
+        shares = any(map(_can_share, layers))
+        self._prefixes = prefix_buffer(vllm_config, kv_cache_spec.block_size, device) if shares else None
         process_engine().preload(dict.fromkeys(spec for layer in layers for spec in self._specs(layer)))
 
     def _specs(self, layer: Any) -> list[Spec]:
-        kernels = Kernels(layer.dtype, layer.impl.batch_invariant, image_spans=self._spans is not None)
+        shares = self._prefixes is not None and _can_share(layer)
+        kernels = Kernels(layer.dtype, layer.impl.batch_invariant, self._spans is not None, shares)
         heads = layer.num_heads, layer.num_kv_heads, layer.head_size, layer.head_size_v
         if layer.impl.is_encoder:
             return kernels.packed(*heads)
@@ -95,7 +105,7 @@ class XqajitBuilder(AttentionMetadataBuilder):
         batch = common_attn_metadata
         if isinstance(batch.causal, torch.Tensor):
             raise SpecError(_CAUSAL_BY_REQUEST)
-        return Step(
+        step = Step(
             query_start_loc=batch.query_start_loc[: batch.num_reqs + 1],
             max_query_len=int(batch.max_query_len),
             seq_lens=batch.seq_lens[: batch.num_reqs],
@@ -104,6 +114,9 @@ class XqajitBuilder(AttentionMetadataBuilder):
             causal=batch.causal,
             mm_prefix_range=self._spans.fill(batch) if self._spans and batch.causal else None,
         )
+        if self._prefixes:
+            step.prefixes = self._prefixes.fill(step.seq_lens, step.block_table, step.query_start_loc)
+        return step
 
     def build_for_cudagraph_capture(self, common_attn_metadata: CommonAttentionMetadata) -> Step:
         step = self.build(0, common_attn_metadata)
@@ -112,7 +125,7 @@ class XqajitBuilder(AttentionMetadataBuilder):
         return step
 
     def update_draft_decode_metadata(self, metadata: Step) -> None:
-        """A step holds nothing but the buffers that the drafter itself advances."""
+        """The drafter itself advances a step's buffers, and its prefixes stay true as the requests grow."""
 
 
 class XqajitImpl(LayerAttention, AttentionImpl):

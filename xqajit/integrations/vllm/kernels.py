@@ -1,6 +1,7 @@
 """The kernels that the backends launch. Start-up and `xqajit warm --for vllm` both take them from here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from xqajit import dtypes
@@ -83,6 +84,7 @@ def _of_layer(kernels: Kernels, layer: Layer, kv_dtype: Any, page_size: int) -> 
     served = (SPARSE_CACHE_TYPES if layer.top_k else MLA_CACHE_TYPES if layer.kind == "mla" else CACHE_TYPES).values()
     if stored in FORMATS and stored not in (*dtypes.HALVES, *served):
         raise SpecError(f"kv_dtype={kv_dtype!r} is not served in vLLM for a layer of the kind {layer.kind!r}")
+    kernels = replace(kernels, prefixes=not layer.window)  # vLLM caches prefixes by default
     heads, sizes = layer.num_q_heads, (layer.head_size, layer.v_size or layer.head_size)
     if layer.top_k:
         yield from kernels.sparse_latent(heads, *sizes, kv_dtype, page_size)

@@ -29,6 +29,7 @@ class Step:
     slot_mapping: Tensor
     causal: bool
     mm_prefix_range: Spans | None = None  # Gemma 4 clears it, by this name, for its layers that stay causal
+    prefixes: Tensor | None = None
 
     @cached_property
     def paged(self) -> StepArguments:
@@ -43,6 +44,13 @@ class Step:
             max_q_len=self.max_query_len,
             **images,
         )
+
+    @cached_property
+    def sharing(self) -> StepArguments:
+        """For the layers without a window. A step with images has a kernel of its own, which takes no prefixes."""
+        if self.prefixes is None or self.mm_prefix_range:
+            return self.paged
+        return StepArguments(**self.paged.values, prefixes=self.prefixes)
 
     @cached_property
     def packed(self) -> StepArguments:
@@ -110,7 +118,8 @@ class LayerAttention:
         if self.is_encoder:
             changing = {"q": query, "k_cache": key, "v_cache": value, "out": output}
             return attend(changing, (*per_head,), attn_metadata.packed)
-        return attend({"q": query, "out": output}, (*self._stored(layer, kv_cache), *per_head), attn_metadata.paged)
+        step = attn_metadata.paged if self.window else attn_metadata.sharing
+        return attend({"q": query, "out": output}, (*self._stored(layer, kv_cache), *per_head), step)
 
     def _stored(self, layer: Any, kv_cache: Tensor) -> tuple[Tensor, ...]:
         if self.kv_dtype and not self._scales:  # a module's buffers are slow to look up

@@ -22,7 +22,9 @@ from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArgument
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES
 from xqajit.integrations.vllm.latents import LatentCache, joining_parts
+from xqajit.integrations.vllm.prefixes import prefix_buffer
 from xqajit.integrations.vllm.support import Supported, refuse
+from xqajit.ops.attention.sharing import two_fit
 from xqajit.ops.mla import mla_decode
 
 _decode_parts = joining_parts(mla_decode)
@@ -47,6 +49,7 @@ class XqajitMlaBackend(Supported, MLACommonBackend):
 @dataclass
 class MlaStep(MLACommonMetadata):
     most_decode_queries: int = 0
+    prefixes: Tensor | None = None
 
     @cached_property
     def decodes(self) -> StepArguments:
@@ -56,6 +59,7 @@ class MlaStep(MLACommonMetadata):
             q_offsets=self.query_start_loc[: self.num_decodes + 1],
             max_q_len=self.most_decode_queries,
             causal=self.causal,
+            prefixes=self.prefixes,
         )
 
 
@@ -72,8 +76,10 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
         if envs.VLLM_BATCH_INVARIANT:
             # The batch decides where a prompt is chunked, and the expanded path rounds otherwise for each chunking.
             self.reorder_batch_threshold = vllm_config.scheduler_config.max_num_batched_tokens
-        kernels = Kernels(vllm_config.model_config.dtype, envs.VLLM_BATCH_INVARIANT)
         impls = [vllm_config.compilation_config.static_forward_context[name].impl for name in layer_names]
+        shares = any(two_fit(each.num_heads, each.kv_lora_rank) for each in impls)
+        self._prefixes = prefix_buffer(vllm_config, kv_cache_spec.block_size, device) if shares else None
+        kernels = Kernels(vllm_config.model_config.dtype, envs.VLLM_BATCH_INVARIANT, prefixes=bool(self._prefixes))
         for shape in dict.fromkeys(
             (each.num_heads, each.head_size, each.kv_lora_rank, each.kv_dtype) for each in impls
         ):
@@ -88,10 +94,13 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
         step.most_decode_queries = int(step.max_query_len)
         if step.num_prefills and step.num_decodes:
             step.most_decode_queries = min(step.most_decode_queries, self.reorder_batch_threshold)
+        if self._prefixes and step.num_decodes:
+            offsets = step.query_start_loc[: step.num_decodes + 1]
+            step.prefixes = self._prefixes.fill(step.decode.seq_lens, step.decode.block_table, offsets)
         return step
 
     def update_draft_decode_metadata(self, metadata: MlaStep) -> None:
-        """A step's decodes hold nothing but the buffers that the drafter itself advances."""
+        """The drafter itself advances a step's buffers, and its prefixes stay true as the requests grow."""
 
 
 class XqajitMlaImpl(LatentCache, MLACommonImpl):

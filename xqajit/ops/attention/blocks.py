@@ -13,6 +13,7 @@ from xqajit.ops.cache_formats import RECORDS
 from xqajit.ops.checks import Scale
 from xqajit.ops.indices import Indices
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.ops.prefixes.layout import Sharers
 from xqajit.ops.ragged import RaggedBatch
 from xqajit.ops.rope.positions import Axes
 from xqajit.ops.variant.arguments import VariantArguments, block_sizes
@@ -215,6 +216,21 @@ class PagedSequences(Block):
 @feature("beams", lambda shape: shape.tokens == BEAMS)
 class BeamSearch(Block):
     """A request has several beams. A kernel for one beam takes the arguments in `Beams` too."""
+
+
+@feature("prefixes", lambda shape: shape.joins_prefixes or shape.tokens.grouped)
+class Carried(Block):
+    """What the prefix pass leaves for the launches after it. Both are None in a call that has no such pass."""
+
+    covers: View | None = member("void*")
+    carried: View | None = member("float*")
+    carried_stride: int = member("u32")
+
+
+@in_every_family(lambda tiling: tiling.shape.tokens.grouped)
+class Groups(Block):
+    sharers: Sharers = member(Sharers)
+    query_rows: int = member("u32")  # q has this many tokens with q_offsets, and each sequence has without.
 
 
 @feature("8-bit caches", lambda shape: shape.cache.needs_widening)

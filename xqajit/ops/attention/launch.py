@@ -12,7 +12,9 @@ from xqajit.memory import TensorMap
 from xqajit.ops import checks
 from xqajit.ops.attention.blocks import (
     Cap,
+    Carried,
     Core,
+    Groups,
     Lengths,
     NewTokens,
     Packing,
@@ -24,14 +26,17 @@ from xqajit.ops.attention.blocks import (
     StoringLaunch,
     Values,
 )
+from xqajit.ops.attention.features import blocks_of
 from xqajit.ops.attention.grid import Grid, choose_grid
 from xqajit.ops.attention.plan import tiling_of
 from xqajit.ops.attention.queries import Queries
 from xqajit.ops.attention.shape import BEAMS, PAGED
+from xqajit.ops.attention.sharing import SharingSpec
 from xqajit.ops.attention.spec import SHORT_QUERIES, AttentionSpec
 from xqajit.ops.attention.tiers import Tier, tiers_of
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.kv_cache import BlockScales
+from xqajit.ops.prefixes.layout import MOST_MEMBER_QUERIES, Sharers
 from xqajit.ops.ragged import RaggedBatch
 from xqajit.ops.runs import ceil_div
 from xqajit.runtime.counts import maximum, minimum
@@ -56,6 +61,7 @@ class Attention:
     lists: SlotLists | None = None
     kv_offsets: View | None = None
     seq_lens: View | None = None
+    prefixes: View | None = None
     out: View
     lse: View | None
     scale: float
@@ -100,9 +106,13 @@ def launch_attention(call: Call, spec: AttentionSpec, attention: Attention, feat
     if queries.offsets:
         call.build_all(spec)
     tiers = _tiers(spec, call.arch, queries)
+    carried = _carried(call, attention) if spec.shape().joins_prefixes else None
+    features = [*features, carried]
     if _stores_first(attention, [tiling_of(call.plan(tier.spec)) for tier in tiers]):
         _launch_storing(call, tiers[0], attention, features)
         attention = replace(attention, appends=False, stored_first=True)
+    if carried and isinstance(spec, SharingSpec) and attention.prefixes:
+        _launch_prefix_pass(call, spec.for_prefix_pass(), attention, features, carried)
     for tier in tiers:
         _launch_tier(call, tier, attention, features)
 
@@ -150,17 +160,77 @@ def _launch_storing(call: Call, tier: Tier, attention: Attention, features: Sequ
 def _launch_tier(call: Call, tier: Tier, attention: Attention, features: Sequence[Block | None]) -> None:
     tiling, results = tiling_of(call.plan(tier.spec)), [attention.out, attention.lse]
     grid = choose_grid(tiling, attention.queries, tier.counts, attention.capacity, call.sm_count)
-    core, maps = _core(call, attention, tiling, grid), _tensor_maps(call, attention, tiling)
+    core = _core(call, attention, tiling, grid)
     if attention.stored_first and tiling.appends:
         features = [replace(each, k_new=None, v_new=None) if type(each) is NewTokens else each for each in features]
-    blocks = [core, *_optional_blocks(attention, tiling, tier, grid), *features]
+    blocks = [*_optional_blocks(attention, tiling, tier, grid), *features]
     if tiling.shape.stores_first:
         blocks.append(StoringLaunch(tokens_to_store=0))
-    written = [*results, core.partials, core.counters, *attention.appended_to]
+    _launch_and_merge(call, tier.spec, grid, attention, core, blocks, results)
+
+
+def _carried(call: Call, attention: Attention) -> Carried:
+    """These outlive the prefix pass, which scratch would not. The softmax's statistics follow a row, in one sector."""
+    if not attention.prefixes:
+        return Carried(covers=None, carried=None, carried_stride=0)
+    queries, (heads, size) = attention.queries, attention.out.shape[-2:]
+    places = minimum(math.prod(queries.leading), queries.sequences * minimum(queries.most, MOST_MEMBER_QUERIES))
+    return Carried(
+        covers=call.empty("covers", (queries.sequences, 2), "int32"),
+        carried=call.empty("carried", (places, heads, size + 8), "float32"),
+        carried_stride=size + 8,
+    )
+
+
+def _launch_prefix_pass(
+    call: Call, spec: AttentionSpec, attention: Attention, features: Sequence[Block | None], carried: Carried
+) -> None:
+    """The groups are the requests of a ragged batch, whose offsets are the start of `prefixes`."""
+    prefixes = attention.prefixes
+    assert prefixes and carried.carried
+    tiling, queries, places = tiling_of(call.plan(spec)), attention.queries, carried.carried.shape[0]
+    groups = Queries((places,), queries.sequences // 2, maximum(places, 1), prefixes)
+    tier = Tier(spec, (1, groups.most))
+    grid = choose_grid(tiling, groups, tier.counts, attention.capacity, call.sm_count)
+    attention = replace(attention, lse=None, causal=False, appends=False)
+    core = replace(
+        _core(call, attention, tiling, grid),
+        out=carried.carried,
+        ragged=RaggedBatch.of(prefixes, groups.requests, places),
+    )
+    sharers = Sharers(
+        prefixes=prefixes,
+        sequences=queries.sequences,
+        seq_lens=attention.seq_lens,
+        q_offsets=queries.offsets,
+        most_queries=queries.most,
+    )
+    blocks = [
+        Groups(sharers=sharers, query_rows=queries.leading[0] if queries.offsets else queries.most),
+        *_optional_blocks(attention, tiling, tier, grid),
+        *(each for each in features if type(each) in blocks_of(tiling)),
+    ]
+    _launch_and_merge(call, spec, grid, attention, core, blocks, [carried.covers, carried.carried])
+
+
+def _launch_and_merge(
+    call: Call,
+    spec: AttentionSpec,
+    grid: Grid,
+    attention: Attention,
+    core: Core,
+    blocks: Sequence[Block | None],
+    results: Sequence[View | None],
+) -> None:
+    tiling = tiling_of(call.plan(spec))
+    maps, written = (
+        _tensor_maps(call, attention, tiling),
+        [*results, core.partials, core.counters, *attention.appended_to],
+    )
     first = SecondLaunch(merging=False) if tiling.separate_merge_launch else None
-    call.launch_exactly(tier.spec, grid.blocks, [*blocks, first], written, maps)
+    call.launch_exactly(spec, grid.blocks, [core, *blocks, first], written, maps)
     if first and core.partials:
-        call.launch_exactly(tier.spec, grid.blocks, [*blocks, SecondLaunch(merging=True)], results, maps)
+        call.launch_exactly(spec, grid.blocks, [core, *blocks, SecondLaunch(merging=True)], results, maps)
 
 
 def _require_short_strides(attention: Attention) -> None:

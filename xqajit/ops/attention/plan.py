@@ -10,6 +10,7 @@ from xqajit.ops.attention.shape import MOST_DRAFT_TOKENS, AttentionShape
 from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.attention.times import times_of
+from xqajit.ops.prefixes.layout import MOST_MEMBER_QUERIES
 from xqajit.ops.variant.lowering import lower
 
 
@@ -33,6 +34,7 @@ def _plan(shape: AttentionShape, arch: Arch) -> Plan:
         "variant": shape.variant and lower(shape.variant),
         "copies_whole_lines": not shape.tokens.scattered,  # In a list of slots, a line's rest is another token's.
         "most_drafts": MOST_DRAFT_TOKENS,
+        "most_member_queries": MOST_MEMBER_QUERIES,
         "copy_bytes": min(tiling.part_bytes, *map(shape.cache.row_alignment, sizes)),
     }
     shown = ("rows", "tile_tokens", "stages", "warps", "blocks_per_sm", "bytes_in_flight_per_sm")

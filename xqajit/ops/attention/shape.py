@@ -20,11 +20,13 @@ class TokenSource:
     in_order: bool  # An item's tiles follow each other in one sequence.
     places_queries: bool = True  # A variant gets queries' positions among the keys, and not their indices.
     scattered: bool = False  # Each token is looked up by itself, and may be missing.
+    grouped: bool = False  # A request's queries belong to several sequences, and its results stay partial.
 
 
 PAGED = TokenSource("paged", ragged=True, in_order=True)
 BEAMS = TokenSource("beams", ragged=False, in_order=False)
 DENSE = TokenSource("dense", ragged=False, in_order=True, places_queries=False)
+GROUPS = TokenSource("groups", ragged=True, in_order=True, grouped=True)
 SLOTS = TokenSource("slots", ragged=False, in_order=True, scattered=True)
 
 
@@ -69,6 +71,7 @@ class AttentionShape:
     variant: TypedVariant | None = None
     skip_softmax: bool = False
     batch_invariant: bool = False
+    joins_prefixes: bool = False  # A sequence starts behind the tokens that the prefix pass has covered.
 
     @property
     def fp8_output(self) -> bool:

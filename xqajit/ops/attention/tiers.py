@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.plan import plan, tiling_of
+from xqajit.ops.attention.sharing import SharingSpec
 from xqajit.ops.attention.spec import MOST_QUERIES, SHORT_QUERIES, AttentionSpec
 from xqajit.runtime.counts import minimum
 
@@ -34,7 +35,10 @@ def narrower_specs(spec: AttentionSpec, arch: Arch) -> tuple[AttentionSpec, ...]
 def companions(spec: AttentionSpec, arch: Arch) -> tuple[AttentionSpec, ...]:
     """A tuned plan names its family, but the calls that take it leave their narrower kernels to the planner."""
     callers = [spec] if spec == spec.untuned() else [spec, replace(spec, family="auto")]
-    return tuple(dict.fromkeys(narrower for caller in callers for narrower in narrower_specs(caller, arch)))
+    passes = [
+        each.for_prefix_pass() for each in callers if isinstance(each, SharingSpec) and each.shape().joins_prefixes
+    ]
+    return tuple(dict.fromkeys([*(each for caller in callers for each in narrower_specs(caller, arch)), *passes]))
 
 
 def tiers_of(spec: AttentionSpec, arch: Arch, most: int) -> list[Tier]:

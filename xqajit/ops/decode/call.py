@@ -11,6 +11,7 @@ from xqajit.ops import checks, indices
 from xqajit.ops.attention import blocks
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE, Attention, launch_attention, page_table_for
 from xqajit.ops.attention.queries import Queries, group_queries, log_sum_exp
+from xqajit.ops.attention.sharing import checked_prefixes, rows_can_share
 from xqajit.ops.decode.spec import DecodeSpec
 from xqajit.ops.kv_cache import KvCache, kv_cache
 from xqajit.ops.rope.frequencies import Rope
@@ -65,6 +66,7 @@ def decode_attention(
     out_scale: float | Array | None = None,
     lse: Array | None = None,
     return_lse: bool = False,
+    prefixes: Array | None = None,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
     """Computes attention over a KV cache, for decode, draft verification and prefill, alone or mixed in one batch.
@@ -108,6 +110,7 @@ def decode_attention(
         out, out_scale: q's shape, in q's type or in fp8 with its scale. It may be q itself.
         lse: Receives the natural log of each row's softmax sum: float32, q's shape without D, with any strides.
         return_lse: Returns `(out, lse)`.
+        prefixes: From `find_prefixes`. Sequences then read the pages that they share once.
         stream, engine: By default the current stream of q's library, and the process's `Engine`.
 
     A bad length, page or offset on the device makes that sequence's result NaN.
@@ -123,6 +126,9 @@ def decode_attention(
     _require("k_new", k_new, "v_new", v_new)
     _require("v_new", v_new, "k_new", k_new)
     _require("positions", positions, "rope", rope)
+    _require("prefixes", prefixes, "page_table", page_table)
+    if prefixes is not None and beam_indices is not None:
+        raise InputError("prefixes cannot go with beam_indices: beams share their prompt through prompt_lens")
     _require("prompt_lens", prompt_lens, "beam_indices", beam_indices)
 
     fewer_keys = checks.flag("fewer_keys", fewer_keys)
@@ -150,6 +156,21 @@ def decode_attention(
     invariant, by_token = checks.invariance(batch_invariant)
     if by_token and skip_factor:
         raise InputError('skip_softmax cannot go with batch_invariant="tokens": rows decide together what is skipped')
+    window, chunk = checks.optional_count("window", window), checks.optional_count("chunk", chunk)
+    key_scale, key_step = _cache_scale("k_scale", k_scale, queries, cache)
+    value_scale, value_step = _cache_scale("v_scale", v_scale, queries, cache)
+    shared = checked_prefixes(prefixes, queries, invariant)
+    if shared and table:
+        # A group's rows must all see the whole prefix, and under the same scales.
+        hides_start = any(reach < page_size * table.shape[1] for reach in (window, chunk) if reach)
+        if (
+            hides_start
+            or key_step
+            or value_step
+            or skip_factor
+            or not rows_can_share(queries, heads // max(kv_heads, 1), v_size)
+        ):
+            shared = None
     spec = DecodeSpec(
         size,
         heads,
@@ -170,6 +191,7 @@ def decode_attention(
         variant=varied.variant,
         variant_args=varied.types,
         family=family,
+        prefixes=shared is not None,
     ).for_queries(queries.most)
     attention = Attention(
         queries=queries,
@@ -180,19 +202,18 @@ def decode_attention(
         page_table=table,
         kv_offsets=starts,
         seq_lens=array("seq_lens", seq_lens, ["int32"], [queries.sequences]) if table or seq_lens is not None else None,
+        prefixes=shared,
         out=out,
         lse=lse,
         scale=size**-0.5 if scale is None else checks.real("scale", scale),
         causal=causal,
-        window=checks.optional_count("window", window),
-        chunk=checks.optional_count("chunk", chunk),
+        window=window,
+        chunk=chunk,
         softcap=checks.optional_positive("softcap", softcap),
         queries_are_keys=appends or drafts is not None or (causal and not fewer_keys and not starts),
         appends=appends,
         token_limit=min(beams.beam_indices.shape[2], LONGEST_SEQUENCE) if beams.beam_indices else LONGEST_SEQUENCE,
     )
-    key_scale, key_step = _cache_scale("k_scale", k_scale, queries, cache)
-    value_scale, value_step = _cache_scale("v_scale", v_scale, queries, cache)
     cache_scales = blocks.CacheScales(
         k_scale=key_scale, v_scale=value_scale, k_scale_step=key_step, v_scale_step=value_step
     )

@@ -22,6 +22,7 @@ from xqajit.ops.attention.samples import (
 from xqajit.ops.cases import TOLERANCE, Case, poison, relative_error, saturated
 from xqajit.ops.decode.reference import Reference
 from xqajit.ops.decode.spec import DecodeSpec
+from xqajit.ops.prefixes.samples import share_pages, sharing_batch
 from xqajit.ops.rope.cases import over_axes
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.variant.reference import sample_arguments
@@ -29,6 +30,10 @@ from xqajit.ops.variant.reference import sample_arguments
 
 def cases(spec: DecodeSpec) -> Iterator[Case]:
     most, heads = spec.case_queries, spec.num_q_heads
+    if spec.prefixes and spec.page_size:
+        yield build(spec, "shared prefixes", *sharing_batch(most, spec.page_size))
+        yield on_many_sms(build(spec, "shared prefixes, split and merged", [most + 2 * SPLIT_TOKENS] * 3, [1, most, 1]))
+        return
     yield build(spec, "padding and page tails", [most + 16, 0, most + 150], most)
     sinks = np.linspace(-1, 3, heads, dtype=np.float32)
     options: dict[str, Any] = {"window": 37, "softcap": 4.0, "sinks": sinks, "kv_layout": "HND"}
@@ -51,6 +56,7 @@ def build(
     lens = np.repeat(lens, width).tolist()
     requests = Requests(rng, lens, counts, spec.draft_mask)
     paging = Paging.shuffled(rng, lens, spec.page_size)
+    shared = share_pages(rng, requests, paging) if spec.prefixes else {}
     heads, size, kv_dtype = spec.num_kv_heads, spec.head_size, spec.kv_dtype or spec.dtype
     sizes = {"k": size, "v": spec.v_size or size}
     live = [_live_tokens(requests, index, spec.fused_append, options) for index in range(len(lens))]
@@ -88,7 +94,7 @@ def build(
         arguments["out_scale"] = 1 / 64
     if spec.skip_softmax:
         arguments["skip_softmax"] = 1e-3
-    arguments |= sample_arguments(rng, spec.variant, spec.variant_args) | options
+    arguments |= sample_arguments(rng, spec.variant, spec.variant_args) | shared | options
     before = {side: cache.copy() for side, cache in Reference(**arguments).caches.items()}
     moved = 2 * arguments["q"].nbytes + sum(map(len, live)) * heads * sum(map(cache_format.token_bytes, sizes.values()))
     return Case(name, arguments, partial(_error, spec, before), TOLERANCE[spec.out_dtype or spec.dtype], moved)

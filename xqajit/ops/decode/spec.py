@@ -4,7 +4,7 @@ from typing import ClassVar
 from xqajit import dtypes
 from xqajit.errors import SpecError
 from xqajit.ops.attention.shape import BEAMS, PAGED, AttentionShape, row_tile_for
-from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.attention.sharing import SharingSpec
 from xqajit.ops.cache_formats import FORMATS
 from xqajit.ops.kv_spec import KeysAndValuesSpec
 from xqajit.ops.rope.frequencies import STYLES
@@ -13,7 +13,7 @@ from xqajit.ops.variant.variant import TypedVariant, Variant
 
 
 @dataclass(frozen=True)
-class DecodeSpec(AttentionSpec, KeysAndValuesSpec):
+class DecodeSpec(SharingSpec, KeysAndValuesSpec):
     """The kernels of `decode_attention`: all that a call's arguments decide about the code.
 
     `max_q_len` is the most query tokens of a sequence, and `rope_style` "none", "neox" or "gptj". The flags say which
@@ -60,6 +60,7 @@ class DecodeSpec(AttentionSpec, KeysAndValuesSpec):
         self._set("fused_append", self.fused_append or self.rope_style != "none")
         self._check_variant(self.variant, self.variant_args)
         self._check_common()
+        self._check_sharing()
         if self.beam_width > 1 and (self.max_q_len > 1 or self.draft_mask):
             culprit = "draft_mask" if self.draft_mask else f"max_q_len={self.max_q_len}"
             raise SpecError(f"beam_width={self.beam_width} cannot go with {culprit}: a beam has one query token")
@@ -69,7 +70,7 @@ class DecodeSpec(AttentionSpec, KeysAndValuesSpec):
 
     def shape(self) -> AttentionShape:
         group, v_size = self.num_q_heads // self.num_kv_heads, self.v_size or self.head_size
-        return AttentionShape(
+        shape = AttentionShape(
             op=self.op,
             key_size=self.head_size,
             value_size=v_size,
@@ -98,3 +99,4 @@ class DecodeSpec(AttentionSpec, KeysAndValuesSpec):
             skip_softmax=self.skip_softmax,
             batch_invariant=self.batch_invariant,
         )
+        return self._sharing(shape)

@@ -9,6 +9,7 @@ from xqajit.ops import checks
 from xqajit.ops.attention import blocks
 from xqajit.ops.attention.launch import Attention, launch_attention, page_table_for
 from xqajit.ops.attention.queries import group_queries, log_sum_exp
+from xqajit.ops.attention.sharing import checked_prefixes, rows_can_share
 from xqajit.ops.kv_cache import latent_cache
 from xqajit.ops.mla.latents import LatentQuery
 from xqajit.ops.mla.spec import MlaSpec
@@ -38,6 +39,7 @@ def mla_decode(
     out: Array | None = None,
     lse: Array | None = None,
     return_lse: bool = False,
+    prefixes: Array | None = None,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
     """Computes multi-head latent attention with absorbed weights: all heads share one key, which starts with the value.
@@ -63,6 +65,9 @@ def mla_decode(
     if drafts and fewer_keys:
         raise InputError("fewer_keys cannot go with draft_mask: its tokens are keys")
     invariant, by_token = checks.invariance(batch_invariant)
+    shared = checked_prefixes(prefixes, queries, invariant)
+    if shared and not rows_can_share(queries, heads, checks.integer("v_size", v_size)):
+        shared = None
     spec = MlaSpec(
         heads,
         query.size,
@@ -73,6 +78,7 @@ def mla_decode(
         draft_mask=drafts is not None,
         batch_invariant=invariant,
         family=family,
+        prefixes=shared is not None,
     ).for_queries(queries.most)
     out = queries.output(call, out, [spec.out_dtype], heads, spec.v_size)
     lse = log_sum_exp(call, lse, return_lse, out.shape[:-1])
@@ -84,6 +90,7 @@ def mla_decode(
         k=cache,
         page_table=page_table_for(page_table, queries),
         seq_lens=array("seq_lens", seq_lens, ["int32"], [queries.sequences]),
+        prefixes=shared,
         out=out,
         lse=lse,
         scale=checks.real("scale", scale),

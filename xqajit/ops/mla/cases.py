@@ -20,10 +20,14 @@ from xqajit.ops.attention.samples import (
 from xqajit.ops.cases import TOLERANCE, Case, poison
 from xqajit.ops.mla.reference import mla_reference
 from xqajit.ops.mla.spec import MlaSpec
+from xqajit.ops.prefixes.samples import share_pages, sharing_batch
 
 
 def cases(spec: MlaSpec) -> Iterator[Case]:
     most = spec.case_queries
+    if spec.prefixes:
+        yield build(spec, "shared prefixes", *sharing_batch(most, spec.page_size))
+        return
     yield build(spec, "padding and page tails", [most + 1, 0, most + 200], most)
     yield build(spec, "ragged", *ragged_batch(most, spec.shape().group))
     count = 1 if spec.batch_invariant else most  # it keeps many queries whole
@@ -35,6 +39,7 @@ def build(
 ) -> Case:
     rng, kv_dtype = np.random.default_rng(seed), spec.kv_dtype or spec.dtype
     requests, paging = Requests(rng, lens, counts, spec.draft_mask), Paging.shuffled(rng, lens, spec.page_size)
+    shared = share_pages(rng, requests, paging) if spec.prefixes else {}
     arguments: dict[str, Any] = requests.arguments() | {
         "q": random_values(rng, (*requests.leading, spec.num_q_heads, spec.head_size), spec.dtype),
         **stored("kv", paging.cache(rng, [range(length) for length in lens], [spec.head_size], kv_dtype), kv_dtype),
@@ -51,7 +56,7 @@ def build(
     if spec.dtype in dtypes.QUANTIZED:
         arguments["q_scale"] = np.array([1.25], np.float32)
     moved = arguments["q"].nbytes + arguments["out"].nbytes + sum(lens) * spec.shape().cache.row_bytes(spec.head_size)
-    return Case(name, arguments | options, _error, TOLERANCE[spec.out_dtype], moved)
+    return Case(name, arguments | shared | options, _error, TOLERANCE[spec.out_dtype], moved)
 
 
 def _error(result: Any, arguments: dict[str, Any]) -> float:

@@ -3,6 +3,7 @@ from typing import ClassVar
 
 from xqajit import dtypes
 from xqajit.ops.attention.shape import PAGED, AttentionShape, TokenSource, row_tile_for
+from xqajit.ops.attention.sharing import SharingSpec
 from xqajit.ops.attention.spec import MOST_Q_HEADS, AttentionSpec
 from xqajit.ops.cache_formats import FORMATS, RECORDS
 
@@ -53,7 +54,7 @@ class LatentSpec(AttentionSpec):
 
 
 @dataclass(frozen=True)
-class MlaSpec(LatentSpec):
+class MlaSpec(LatentSpec, SharingSpec):
     """The kernels of `mla_decode`. The fields mean what they do in `DecodeSpec`."""
 
     op: ClassVar[str] = "mla"
@@ -65,6 +66,7 @@ class MlaSpec(LatentSpec):
         super().__post_init__()
         self._flag("draft_mask")
         self._flag("batch_invariant")
+        self._check_sharing()
 
     def shape(self) -> AttentionShape:
-        return replace(self._shape(PAGED, self.batch_invariant), draft_mask=self.draft_mask)
+        return self._sharing(replace(self._shape(PAGED, self.batch_invariant), draft_mask=self.draft_mask))

@@ -89,7 +89,7 @@ INLINE WorkTile round_robin_work_tile(const Params& p, Cursor& cursor, u32 work_
 #pragma unroll 1
   for (int first = 0; first < cursor.requests; first += 32) {
     const Request r = read_request(p, min(first + lane(), cursor.requests - 1));
-    const u32 own = r.index == first + lane() && is_served(p, r) ? row_tiles_of(r) : 0;
+    const u32 own = {{ "first + lane() < cursor.requests" if shape.tokens.grouped else "r.index == first + lane()" }} && is_served(p, r) ? row_tiles_of(r) : 0;
     const u32 end = before + running_sum(pairs_of(own));
     int at = 0;
 #pragma unroll

@@ -110,6 +110,7 @@ class Mma(Family):
             *(blocks.Mask, blocks.Skipping, blocks.Invariance, blocks.OutScale),
             *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
+            blocks.Carried,
         ]
     )
 

@@ -129,6 +129,7 @@ class Tcgen05(PipelineFamily):
             *(blocks.Mask, blocks.Invariance, blocks.OutScale),
             *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
+            blocks.Carried,
         ]
     )
     extra_stages = 2  # A stage is held from a tile's first product to its last.

@@ -76,6 +76,7 @@ class Wgmma(PipelineFamily):
             *(blocks.Mask, blocks.Invariance, blocks.OutScale),
             *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
+            blocks.Carried,
         ]
     )
     extra_stages = 1  # Its workers may hold two stages.
