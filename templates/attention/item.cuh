@@ -2,7 +2,7 @@
 constexpr u32 ITEM_COST = {{ tiling.item_cost }};  // Loading the queries and storing the results takes as long as this many tiles.
 
 // parts_of divides and rounds up, in a fraction of an integer division's time. From EXACT_PARTS on, it may give a little more.
-constexpr u32 EXACT_PARTS = 1 << 19;
+constexpr u32 EXACT_PARTS = 1 << 18;
 INLINE u32 parts_of(u32 all, u32 each) { return __float2uint_ru((all - 0.5f) * (reciprocal_fast(each) * (1 + 0x1p-20f))); }
 
 struct Item : Request {

@@ -9,7 +9,9 @@ import pytest
 import xqajit
 from tests.attention.listing import Lister
 from tests.attention.running import check, sample, small
+from tests.emulator.harness import run
 from tests.marks import slow
+from xqajit.jit.render import TEMPLATES
 
 TILE = 128
 ONE_HEAD = small(num_q_heads=4, num_kv_heads=1)
@@ -47,6 +49,26 @@ def test_every_tile_is_taken_once_and_every_split_has_a_partial_result_of_its_ow
     assert len(set(partial_indices)) == len(partial_indices) and all(
         place < 2 * len(blocks) for place in partial_indices
     )
+
+
+@pytest.mark.parametrize("ulps", [-1, 0, 1])
+def test_the_fast_division_is_exact_up_to_its_bound(ulps):
+    """A GPU's reciprocal may be off by one ulp. One part too many would give a block a request beyond the batch."""
+    lines = (TEMPLATES / "attention" / "item.cuh").read_text().splitlines()
+    preamble = [
+        f"INLINE float reciprocal_fast(float x) {{ return __int_as_float(__float_as_int(__frcp_rn(x)) + {ulps}); }}",
+        *(line for line in lines if line.startswith(("constexpr u32 EXACT_PARTS", "INLINE u32 parts_of"))),
+    ]
+    body = """
+    const u32 each = t + 1, multiple = ((EXACT_PARTS - 2) / each - b) * each;
+    for (int i = 0; i < 2; ++i) {
+      const int at = (i * gridDim.x + b) * blockDim.x + t;
+      totals[at] = multiple + i, parts[at] = parts_of(multiple + i, each);
+    }
+    """
+    totals, parts = np.zeros((2, 2, 8, 1024), np.int32)
+    run(body, threads=1024, blocks=8, preamble="\n".join(preamble), totals=totals, parts=parts)
+    assert totals.min() > 100_000 and np.array_equal(parts, -(-totals // np.arange(1, 1025)))
 
 
 @pytest.mark.parametrize("lengths", [[300] * 3, [2000] * 8, [1000] * 16 + [0] * 16, [1000] * 72])
