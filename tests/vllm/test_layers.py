@@ -20,6 +20,7 @@ import xqajit
 from tests.models.tiny import tiny_config
 from xqajit.integrations.serving.calls import process_engine
 from xqajit.runtime.host import HostLauncher
+from xqajit.runtime.recipe import Recipe
 
 HEADS, KV_HEADS, SIZE, SCALE, BLOCKS_EACH = 4, 2, 64, 0.2, 3
 SLOPES = [0.5, 0.25, 0.1, 0.05]
@@ -144,6 +145,30 @@ def test_a_graph_replays_another_batch(config, monkeypatch, kind, captured, most
     for launch in launches:
         HostLauncher._launch(*launch)
     assert_prompts_right(out, replayed, arrays, causal=kind is Attention)
+
+
+def test_a_graph_reads_the_prefixes_of_the_batch_that_it_replays(config, monkeypatch):
+    monkeypatch.setattr(config.scheduler_config, "max_num_seqs", 16)
+    layer, (q, k, v), launches, kept = Layer(config, blocks=1 + 16 * 25), inputs(16), [], []
+    batch, workspace, hold = batch_of([1] * 16, blocks_each=25), HostLauncher.workspace, Recipe._allocate
+    step = layer.builder.build_for_cudagraph_capture(batch)
+    with monkeypatch.context() as capturing:
+        capturing.setattr(HostLauncher, "workspace", lambda *need: kept.append(workspace(*need)) or kept[-1])
+        capturing.setattr(Recipe, "_allocate", lambda *call: kept.append(call) or hold(*call))
+        capturing.setattr(HostLauncher, "_launch", lambda *launch: launches.append(launch))
+        out = layer(batch, q, k, v, step=step)
+    table = batch.block_table_tensor
+    table[:, :24] = table[0, :24]
+    batch.seq_lens.fill_(385), batch.slot_mapping.copy_(16 * table[:, 24])
+    prompt = layer.module.kv_cache[table[0, :24]] = torch.randn(24, KV_HEADS, 16, 2 * SIZE)
+    keys, values = (part.flatten(1) for part in prompt.transpose(1, 2).flatten(0, 1).split(SIZE, -1))
+    layer.builder.build(0, batch)
+    with process_engine().emulator.profile() as profile:
+        for launch in launches:
+            HostLauncher._launch(*launch)
+    each = [expected(q[[row]], torch.cat([keys, k[[row]]]), torch.cat([values, v[[row]]])) for row in range(16)]
+    assert_close(out, torch.cat(each))
+    assert profile.global_bytes_read < 4 * prompt.nbytes
 
 
 @pytest.mark.parametrize("captured", [False, True])
