@@ -61,7 +61,8 @@ def test_vllms_blocks_grow_in_the_narrower_layers():
 
 def test_vllm_expands_minicpm3s_latents():
     specs = for_vllm.specs(xqajit.read_model({"model_type": "minicpm3"}), tp=2)
-    assert xqajit.DecodeSpec(96, 20, 20) in specs and {spec.op for spec in specs} == {"decode", "append_kv"}
+    assert xqajit.DecodeSpec(96, 20, 20) in specs
+    assert {spec.op for spec in specs} == {"decode", "append_kv", "find_prefixes"}
 
 
 @pytest.mark.parametrize(
