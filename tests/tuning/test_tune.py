@@ -54,11 +54,11 @@ def manifest(folder, *specs):
 
 
 def test_the_fastest_plan_is_written_and_then_served(tmp_path):
-    done = tune(tmp_path, {"None": 3, "2": 2}, *SMALL, "--set=family=mma", "--plans=2")
+    done = tune(tmp_path, {"None": 3, "3": 2}, *SMALL, "--set=family=mma", "--plans=2")
     (row,), (entry,) = json.loads(done.stdout), xqajit.read_manifest(tmp_path / "tuned.toml")
-    assert done.returncode == 0 and entry.stages == 2 and entry == small(**row["plan"])
+    assert done.returncode == 0 and entry.stages == 3 and entry == small(**row["plan"])
     assert row["gain"] == pytest.approx(1.5) and row["batches"]["long"]["microseconds"] == pytest.approx(2000)
-    assert "[1/1] decode" in done.stderr and "1.50× with family=mma stages=2" in done.stderr
+    assert "[1/1] decode" in done.stderr and "1.50× with family=mma stages=3" in done.stderr
     run("warm", tmp_path / "tuned.toml", "--arch", "sm_90a", "--cache-dir", tmp_path)
     emulator = xqajit.Emulator("sm_90a", sm_count=2)
     check(sample(small(), [90]), xqajit.Engine(tmp_path, [], False, emulator, tuned=tmp_path / "tuned.toml"))
