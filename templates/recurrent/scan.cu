@@ -17,7 +17,7 @@ struct Stage {
   alignas(1024) ChunkTile<T, CHUNK> to_state;
 {% endif %}
   alignas(1024) ChunkTile<T, COLUMNS> values[TEAMS];  // The output replaces them.
-  alignas(1024) float factors[4][CHUNK];
+  alignas(1024) float factors[FACTOR_COUNT][CHUNK];
 {% if by_channel %}
   float totals[KEYS];
 {% endif %}

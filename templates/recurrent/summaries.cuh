@@ -16,8 +16,8 @@ template <class Element, int WIDTH> using ChunkTile = SharedTile<Element, CHUNK,
 //   y = size · (read · (queries) S + (to output) r),
 //   S = total · S + (keys)ᵀ (to state) r       or with carry · r in place of (to state) r.
 // These are one token's factors. A head whose channels have decays of their own keeps its totals apart. Only float16
-// needs a size; otherwise it is part of the other two terms.
-enum Factor { RECALL = 0, CARRY = 0, READ = 1, SIZE = 2, TOTAL = 3 };
+// needs a size, and under the delta rule a carry beside (to state); otherwise they are part of the other terms.
+enum Factor { RECALL = 0, READ = 1, SIZE = 2, TOTAL = 3, CARRY = {{ 4 if delta else 0 }}, FACTOR_COUNT = {{ chunking.factors }} };
 constexpr bool HAS_SIZES = {{ "true" if dtype == "float16" else "false" }};
 
 // A summary is all of that for one chunk of one head. It consists of pieces, each of 16 bytes for each of the chunk's
@@ -32,7 +32,7 @@ enum Piece {
   FACTORS = QUERIES + {{ chunking.key_tiles if by_channel else 0 }} * KEYS / 8,
 };
 constexpr int SUMMARY_BYTES = {{ chunking.summary_bytes }};
-static_assert(16 * (FACTORS + 1) <= SUMMARY_BYTES, "the host reserves less");
+static_assert(16 * (FACTORS + (FACTOR_COUNT + 3) / 4) <= SUMMARY_BYTES, "the host reserves less");
 
 struct Chunk {
   Token first;

@@ -122,6 +122,7 @@ def test_a_run_of_similar_keys(engine, spec, spread):
     [
         (KDA, {"state": 1e7, "q": 1e-2, "scale": 1e-3}),
         (KDA, {"state": 1e-4, "v": 1e-3}),
+        (KDA, {"state": 0, "beta": 1e-4, "scale": 1e4}),
         (MAMBA, {"state": 1e6, "c": 1e-3}),
         (MAMBA, {"b": 300, "c": 300, "x": 1e-3}),
     ],
@@ -130,6 +131,17 @@ def test_a_run_of_similar_keys(engine, spec, spread):
 def test_float16_keeps_its_accuracy_where_states_or_scores_leave_its_range(engine, spec, factors):
     given = one_prefill(spec, 70)
     check_prefill(engine, spec, given | {name: given[name] * factor for name, factor in factors.items()})
+
+
+@pytest.mark.parametrize(("spec", "gate", "forgetting"), [(KDA, "g", -np.inf), (MAMBA, "dt", 3000)], ids=str)
+@pytest.mark.parametrize("token", [0, 20])
+def test_float16_keeps_the_small_values_behind_a_huge_state_that_is_forgotten(engine, spec, gate, forgetting, token):
+    given = one_prefill(spec, 40)
+    given["state"] = given["state"] * 1e7
+    given[gate][token] = forgetting
+    given["q" if spec is KDA else "c"][:token] = 0  # or those outputs would overflow
+    given["v" if spec is KDA else "x"][token] = 1e-3
+    check_prefill(engine, spec, given)
 
 
 def test_a_negative_decay_spoils_a_prefill_from_its_token_on(engine):

@@ -22,6 +22,16 @@ INLINE void write_summary(const Params& p, const Chunk& chunk, int head, Decayed
         if (own_token(row) < chunk.count) *(u32*)to = pack2<T>(square.at(row, i), square.at(row, i + 1));
       }
   };
+{% if dtype == "float16" and (delta or not by_channel) %}
+  // A strength may be far from 1, so it gets a unit too. Scores are below 128, but the delta rule's solution may not be.
+  float strongest = 0;
+  for_own_squares([&](int distance) {
+    for (const float strength : ColumnValues(strengths, distance).at) strongest = fmaxf(strongest, strength);
+  });
+  const float strength_unit = fmaxf(unit_of_row(strongest){{ " / 128" if not delta }}, 0x1p-16f);
+{% else %}
+  const float strength_unit = 1;
+{% endif %}
   float size[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
@@ -31,14 +41,21 @@ INLINE void write_summary(const Params& p, const Chunk& chunk, int head, Decayed
 {% else %}
     factors[CARRY] = strengths[own_token(row)] * decays.until_end[row];
 {% endif %}
-    factors[SIZE] = p.scale * rows.query_factor[row] * rows.unit[row];
-    size[row] = HAS_SIZES ? 1.f : factors[SIZE];
+    factors[SIZE] = p.scale * rows.query_factor[row] * rows.unit[row] * strength_unit;
+    size[row] = HAS_SIZES ? inverse_of_unit(strength_unit) : factors[SIZE];
     factors[READ] = size[row] * inverse_of_unit(rows.unit[row]) * decays.since_start[row];
     factors[TOTAL] = decays.total;
     if (lane() % 4 == 0 && own_token(row) < chunk.count) store_floats(factors, (float*)(summary + chunk.offset(FACTORS, own_token(row))), true);
   }
 {% if delta %}
-  const float carry[2] = {rows.key_factor[0] * decays.until_end[0], rows.key_factor[1] * decays.until_end[1]};
+  float carry[2] = {rows.key_factor[0] * decays.until_end[0], rows.key_factor[1] * decays.until_end[1]};
+{% if chunking.factors > 4 %}
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    if (lane() % 4 == 0 && own_token(row) < chunk.count) *(float*)(summary + chunk.offset(FACTORS + 1, own_token(row))) = carry[row] * strength_unit;
+    carry[row] = inverse_of_unit(strength_unit);
+  }
+{% endif %}
   solve(decayed, strengths, head, [&](int distance, Accumulator<2, 16>& solved) {
     Square to_output, to_state;
     for_elements([&](int row, int i) { to_output.at(row, i) = solved.at(row, i), to_state.at(row, i) = solved.at(2 + row, i); });

@@ -42,6 +42,10 @@ INLINE void load_chunk(const Params& p, const Work& work, SharedHeads heads, con
     if (token < CHUNK)
       copy_async<4>(shared_address(&stage.factors[factor][place_of_token(token)]), summary + chunk.offset(FACTORS, token) + 4 * factor, token < chunk.count ? 4 : 0);
   }
+{% if chunking.factors > 4 %}
+  if (const u32 token = loader(); token < CHUNK)
+    copy_async<4>(shared_address(&stage.factors[CARRY][place_of_token(token)]), summary + chunk.offset(FACTORS + 1, token), token < chunk.count ? 4 : 0);
+{% endif %}
 }
 
 INLINE void load_chunks(const Params& p, const Work& work) {

@@ -34,8 +34,7 @@ INLINE void decay(State& state, const Stage& stage) {
 INLINE void advance(State& state, Units& units, Stage& stage{{ ", float skip" if skips }}) {
   const auto own_values = stage.values[warp() / (COLUMNS / 16)].view(0, own_column());
   ByToken values = to_accumulator(load_left_transposed<1, CHUNK>(own_values)), y, updates;
-  units.adapt(state, values);
-  const auto before = to_left<T>(state);
+  const auto before = units.operand(state);
 {% if delta %}
   ByToken recalled;
   start_abt<Update::SET>(recalled, before, stage.{{ "recalling_keys" if by_channel else "keys" }}.view());
@@ -44,13 +43,15 @@ INLINE void advance(State& state, Units& units, Stage& stage{{ ", float skip" if
   start_abt<Update::SET>(y, before, stage.queries.view());
 {% if delta %}
   await_product<1>(recalled);
-  recall.for_each([&](int row, int i, float factor) { values.at(row, i) -= factor * recalled.at(row, i); });
+  recall.for_each([&](int row, int i, float factor) { values.at(row, i) -= factor * units.real_recall(recalled.at(row, i), row); });
+  units.fit_values(values);
   const auto rest = to_left<T>(values);
   const Factors read(stage, READ);
   start_abt<Update::SET>(updates, rest, stage.to_state.view());
   await_product<1>(y);
 {% else %}
   const Factors read(stage, READ);
+  units.fit_values(values);
   const auto rest = to_left<T>(values);
 {% if by_channel %}
   updates = values;
@@ -59,12 +60,16 @@ INLINE void advance(State& state, Units& units, Stage& stage{{ ", float skip" if
 {% endif %}
   await_product<0>(y);
 {% endif %}
-  read.for_each([&](int row, int i, float factor) { y.at(row, i) *= factor; });
+  read.for_each([&](int row, int i, float factor) { y.at(row, i) *= units.read_factor(factor, row); });
   start_abt<Update::ADD>(y, rest, stage.to_output.view());
   decay(state, stage);
 {% if delta %}
   await_product<1>(updates);
 {% endif %}
+{% if chunking.factors > 4 %}
+  Factors(stage, CARRY).for_each([&](int row, int i, float carry) { updates.at(row, i) *= carry; });
+{% endif %}
+  units.fit_updates(updates, state);
   start_ab<Update::ADD>(state, to_left<T>(updates), stage.keys.view());
   await_product<1>(y);
   ByToken output = y;
@@ -73,7 +78,7 @@ INLINE void advance(State& state, Units& units, Stage& stage{{ ", float skip" if
 {% endif %}
 #pragma unroll
   for (int i = 0; i < CHUNK / 2; ++i)
-    output.at(i % 2, i / 2) = units.real(output.at(i % 2, i / 2){{ " + skip * values.at(i % 2, i / 2)" if skips }}, i % 2);
+    output.at(i % 2, i / 2) = units.real_output(output.at(i % 2, i / 2){{ " + skip * values.at(i % 2, i / 2)" if skips }}, i % 2);
   store_left_transposed(own_values, to_left<T>(output));
   barrier<LOADED, THREADS>();
   await_product<0>(state);
@@ -84,7 +89,7 @@ template <Direction DIRECTION, class Stored>
 INLINE void move_state(Stored* memory, const Params& p, const Work& work, State& state, const Units& units) {
   const auto move = [&](Stored* cell, int row, int i) {
     if (DIRECTION == Direction::LOAD) state.at(row, i) = to_float(*cell);
-    else store_float(cell, units.real(state.at(row, i), row));
+    else store_float(cell, units.real_state(state.at(row, i), row));
   };
   memory += work.head * p.state_strides[1] + State::column_of(0) * p.state_strides[2];
 #pragma unroll

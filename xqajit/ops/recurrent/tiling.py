@@ -48,10 +48,15 @@ class Chunking:
         return 2 + (self.shape.delta and self.shape.by_channel)
 
     @property
+    def factors(self) -> int:
+        """The floats for each token. templates/recurrent/summaries.cuh names them."""
+        return 4 + (self.shape.delta and self.shape.dtype == "float16")
+
+    @property
     def summary_bytes(self) -> int:
         """What the chunks' kernel leaves for the scan, for each token and head."""
         keys = self.key_tiles * self.shape.key_size * self.shape.by_channel
-        return round_up(16 + 2 * (self.score_tiles * self.chunk_tokens + keys), 32)
+        return round_up(4 * self.factors + 2 * (self.score_tiles * self.chunk_tokens + keys), 32)
 
     def tile_bytes(self, width: int) -> int:
         return round_up(2 * width * self.chunk_tokens, TILE_ALIGNMENT)
@@ -66,7 +71,7 @@ class Chunking:
         shape = self.shape
         tiles = [*[shape.key_size] * self.key_tiles, *[self.chunk_tokens] * self.score_tiles]
         tiles += [columns(shape)] * self.teams
-        floats = 4 * self.chunk_tokens + shape.key_size * shape.by_channel
+        floats = self.factors * self.chunk_tokens + shape.key_size * shape.by_channel
         return sum(map(self.tile_bytes, tiles)) + round_up(4 * floats, TILE_ALIGNMENT)
 
 
