@@ -102,8 +102,7 @@ def test_too_large_a_head_is_refused(engine):
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_no_stack_frame(emulated, arch):
-    """tests/recurrent has the 16-bit recurrences."""
-    for spec in [*specs(64, "float32"), *(spec for spec in specs(128, "bfloat16") if spec.op != "rwkv")]:
+    for spec in [*specs(64, "float32"), *specs(128, "bfloat16"), RwkvSpec(128), *SPECS[::2]]:
         assert not emulated().compile(spec, arch).stack_bytes, spec
 
 
