@@ -3,6 +3,7 @@ struct Shared {
   uint2 keys[MOST_SEQUENCES];
   u32 table[2 * MOST_SEQUENCES];  // An entry is a sequence, or NONE.
   u32 totals[MOST_SEQUENCES], depths[MOST_SEQUENCES];  // A cluster has them at its first sequence.
+  u32 fork_count;
 };
 static_assert(sizeof(Shared) <= {{ shared_bytes }}, "the launch asks for less");
 

@@ -12,8 +12,9 @@ INLINE u32 thread() { return threadIdx.x; }
 
 constexpr u32 THREADS = {{ threads }}, MOST_SEQUENCES = {{ most_sequences }}, EACH = MOST_SEQUENCES / THREADS, NONE = ~0u;
 constexpr u32 SHORTEST_PREFIX = {{ shortest_prefix }}, GROUP_COST = {{ group_cost }};  // Both count tokens.
+constexpr u32 RESOLUTION = {{ resolution }};
 
-// Depths count pages. A cluster is the sequences that have come down the same branch.
+// Depths count pages. A cluster is the sequences that have come down the same branch, and a fork is where they part.
 struct Sequence {
   u32 index;
   bool active;
@@ -21,18 +22,33 @@ struct Sequence {
   u32 probe;              // The page in this column decides its next cluster.
   u32 leader;             // This is its cluster's first sequence.
   u32 compared, agreed;   // It shares `agreed` pages with the sequence `compared`.
-  u32 group, depth;       // These are the leader and the depth of the deepest cluster that has become a group.
+  u32 fork, depth;        // This is the deepest fork that it has reached.
+  u32 climbed, threshold, worth;  // These serve the way back up, in depths.cuh.
 };
 
-template <class Visit> INLINE void for_active(Sequence (&own)[EACH], Visit visit) {
+template <class Visit> INLINE void for_each(Sequence (&own)[EACH], Visit visit) {
 #pragma unroll
-  for (u32 i = 0; i < EACH; ++i)
-    if (own[i].active) visit(own[i]);
+  for (u32 i = 0; i < EACH; ++i) visit(own[i]);
+}
+
+template <class Visit> INLINE void for_active(Sequence (&own)[EACH], Visit visit) {
+  for_each(own, [&](Sequence& s) {
+    if (s.active) visit(s);
+  });
+}
+
+// The whole block calls this. It is a barrier.
+INLINE bool any_active(Sequence (&own)[EACH]) {
+  bool any = false;
+  for_each(own, [&](Sequence& s) { any |= s.active; });
+  return __syncthreads_or(any);
 }
 
 {% include "prefixes/clusters.cuh" %}
 
-// A whole warp calls this. It takes its lanes' sequences in turn, and skips the pages of their groups.
+{% include "prefixes/depths.cuh" %}
+
+// A whole warp calls this. It takes its lanes' sequences in turn, and skips the pages down to their forks.
 INLINE void compare_with_leader(const Params& p, Sequence& s) {
   if (s.active && s.leader == s.index) s.compared = s.index, s.agreed = s.limit;
 #pragma unroll 1
@@ -44,20 +60,26 @@ INLINE void compare_with_leader(const Params& p, Sequence& s) {
   }
 }
 
-// A cluster becomes a group if its members then skip more than the group has to read.
-INLINE void descend(const Params& p, Sequence (&own)[EACH], u32 count) {
+// Takes each cluster down to its next fork, and notes that.
+INLINE void descend(const Params& p, Sequence (&own)[EACH], u32 count, u32 round) {
   find_leaders(own, count, [&](const Sequence& s) { return make_uint2(s.leader, p.page_table[s.index * p.table_stride + s.probe]); });
-#pragma unroll
-  for (u32 i = 0; i < EACH; ++i) compare_with_leader(p, own[i]);
+  for_each(own, [&](Sequence& s) { compare_with_leader(p, s); });
   for_active(own, [&](Sequence& s) { atomicAdd(shared().totals + s.leader, 1), atomicMin(shared().depths + s.leader, s.agreed); });
   __syncthreads();
   for_active(own, [&](Sequence& s) {
-    const u32 members = shared().totals[s.leader], common = shared().depths[s.leader];
-    const u32 tokens = common * p.page_size, gained = tokens - s.depth * p.page_size;
-    if (tokens >= SHORTEST_PREFIX && u64(members) * gained > tokens + GROUP_COST) s.group = s.leader, s.depth = common;
-    // Each round goes an eighth deeper at least, so that a tree that forks on every page takes few rounds.
-    s.probe = max(common, s.probe + s.probe / 8 + 1);
-    s.active = members > 1 && s.probe < s.limit;
+    if (s.leader != s.index) return;
+    const u32 common = shared().depths[s.index];
+    const bool is_new = shared().totals[s.index] > 1 && common > s.depth && common * p.page_size >= SHORTEST_PREFIX;
+    const u32 fork = shared().table[s.index] = is_new ? atomicAdd(&shared().fork_count, 1) : s.fork;
+    if (is_new) forks(p)[fork] = {s.fork, round, s.index, common};
+  });
+  __syncthreads();
+  for_active(own, [&](Sequence& s) {
+    const u32 common = shared().depths[s.leader];
+    if (shared().table[s.leader] != s.fork) s.fork = shared().table[s.leader], s.depth = common;
+    // Each round goes a fraction deeper at least, so that a tree that forks on every page takes few rounds.
+    s.probe = max(common, s.probe + s.probe / RESOLUTION + 1);
+    s.active = shared().totals[s.leader] > 1 && s.probe < s.limit;
   });
 }
 
@@ -88,18 +110,17 @@ INLINE void assign_places(const Params& p, u32 count) {
   }
 }
 
-// A group has lost the members that went on to deeper ones, and needs two to be of use.
+// The whole block calls this, after a barrier.
 INLINE void write_groups(const Params& p, Sequence (&own)[EACH], u32 count) {
-#pragma unroll
-  for (u32 i = 0; i < EACH; ++i) own[i].active = own[i].depth;
-  find_leaders(own, count, [](const Sequence& s) { return make_uint2(s.group, s.depth); });
+  for_each(own, [](Sequence& s) { s.active = s.depth; });
+  find_leaders(own, count, [](const Sequence& s) { return make_uint2(s.fork, 0); });
   for_active(own, [&](Sequence& s) { atomicAdd(shared().totals + s.leader, query_rows_of(p, s.index).count); });
   __syncthreads();
 #pragma unroll
   for (u32 i = 0; i < EACH; ++i) {
     Sequence& s = own[i];
     const u32 queries = s.active ? query_rows_of(p, s.index).count : 0;
-    s.active = s.active && shared().totals[s.leader] > queries;
+    s.active = s.active && shared().totals[s.leader] > queries;  // A group needs two members to be of use.
     if (s.index < count) shared().keys[s.index] = {s.active ? s.leader : NONE, queries}, shared().depths[s.index] = s.depth;
   }
   __syncthreads();
@@ -119,22 +140,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) {{ entry }}(const __grid_c
   admit_next_kernel();
   const u32 count = min(p.sequences, MOST_SEQUENCES);
   Sequence own[EACH];
-  bool goes_on = false, has_group = false;
 #pragma unroll
   for (u32 i = 0; i < EACH; ++i) {
     Sequence& s = own[i] = {i * THREADS + lane() * (THREADS / 32) + warp()};  // A small batch then still has work for every warp.
     if (s.index < count) s.limit = sharable_tokens(p, s.index, query_rows_of(p, s.index)) / p.page_size;
-    s.probe = (SHORTEST_PREFIX - 1) / p.page_size, s.compared = NONE;
-    goes_on |= s.active = s.probe < s.limit;
+    s.probe = (SHORTEST_PREFIX - 1) / p.page_size, s.compared = s.fork = NONE;
+    s.active = s.probe < s.limit;
   }
+  if (thread() == 0) shared().fork_count = 0;
+  u32 rounds = 0;
+#pragma unroll 1
+  while (any_active(own)) descend(p, own, count, rounds++);
+  const bool has_forks = shared().fork_count;
+  if (has_forks) choose_depths(p, own, rounds);
+  __syncthreads();
 #pragma unroll 1
   for (u32 i = thread(); i < p.entries; i += THREADS) p.prefixes[i] = i ? -1 : 0;
-#pragma unroll 1
-  while (__syncthreads_or(goes_on)) {
-    descend(p, own, count);
-    goes_on = false;
-#pragma unroll
-    for (u32 i = 0; i < EACH; ++i) goes_on |= own[i].active, has_group |= own[i].depth > 0;
-  }
-  if (__syncthreads_or(has_group)) write_groups(p, own, count);
+  if (has_forks) write_groups(p, own, count);
 }

@@ -10,7 +10,8 @@ from xqajit.runtime.view import View
 MOST_SEQUENCES = 4096  # They fit in the shared memory of every chip. Later ones join no group.
 SHORTEST_PREFIX = 128  # This is one tile of the prefix pass.
 GROUP_COST = 256  # Loading a group's queries and storing its results takes as long as reading this many tokens.
-_THREADS, _SHARED_BYTES = 1024, 24 * MOST_SEQUENCES
+RESOLUTION = 64  # A fork within one part in this many of the depth of the fork above it may be passed over.
+_THREADS, _SHARED_BYTES = 1024, 24 * MOST_SEQUENCES + 8
 
 
 class Search(Block):
@@ -28,6 +29,7 @@ def plan(_spec: FindPrefixesSpec, _arch: Arch) -> Plan:
         "most_member_queries": MOST_MEMBER_QUERIES,
         "shortest_prefix": SHORTEST_PREFIX,
         "group_cost": GROUP_COST,
+        "resolution": RESOLUTION,
         "shared_bytes": _SHARED_BYTES,
     }
     return Plan("prefixes/find.cu", "xqajit_find_prefixes", Params(Sharers, Search), _THREADS, context, _SHARED_BYTES)

@@ -1,12 +1,13 @@
 """The groups that `find_prefixes` chooses, and the array that holds them, in plain Python."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from xqajit.ops.prefixes.layout import MOST_MEMBER_QUERIES, prefix_entries
-from xqajit.ops.prefixes.plan import GROUP_COST, MOST_SEQUENCES, SHORTEST_PREFIX
+from xqajit.ops.prefixes.plan import GROUP_COST, MOST_SEQUENCES, RESOLUTION, SHORTEST_PREFIX
 
 Group = tuple[list[int], int]  # These are its sequences, and the tokens that they share.
 
@@ -31,25 +32,47 @@ def find_prefixes_reference(
     return packed(_groups(paths, page_size), rows)
 
 
-def _groups(paths: dict[int, np.ndarray], page_size: int) -> list[Group]:
-    def descend(cluster: Iterable[int], probe: int, skipped: int, group: list[int]) -> None:
+def _forks(paths: dict[int, np.ndarray], page_size: int) -> Iterator[Group]:
+    """Gives each fork before those below it."""
+
+    def descend(cluster: Iterable[int], probe: int, above: int) -> Iterator[Group]:
         branches = defaultdict[int, list[int]](list)
         for sequence in cluster:
-            (branches[paths[sequence][probe]] if probe < len(paths[sequence]) else group).append(sequence)
-        for members in branches.values():
+            if probe < len(paths[sequence]):
+                branches[paths[sequence][probe]].append(sequence)
+        for members in (branch for branch in branches.values() if len(branch) > 1):
             shortest = min(len(paths[sequence]) for sequence in members)
             pages = np.stack([paths[sequence][:shortest] for sequence in members])
             common = int(np.append((pages != pages[0]).any(0), True).argmax())
-            tokens, deeper = common * page_size, max(common, probe + probe // 8 + 1)
-            if tokens >= SHORTEST_PREFIX and len(members) * (tokens - skipped) > tokens + GROUP_COST:
-                groups.append(([], tokens))
-                descend(members, deeper, tokens, groups[-1][0])
-            else:
-                descend(members, deeper, skipped, group)
+            if common > above and common * page_size >= SHORTEST_PREFIX:
+                yield members, common * page_size
+            yield from descend(members, max(common, probe + probe // RESOLUTION + 1), common)
 
-    groups: list[Group] = []
-    descend(paths, (SHORTEST_PREFIX - 1) // page_size, 0, [])
-    return sorted((sorted(members), tokens) for members, tokens in groups if len(members) > 1)
+    return descend(paths, (SHORTEST_PREFIX - 1) // page_size, 0)
+
+
+def _threshold(worth: np.ndarray, tokens: int) -> int:
+    """Gives the fewest tokens that a fork's sequences must skip already for its group not to repay its cost."""
+    return bisect_left(
+        range(tokens), True, key=lambda skipped: (tokens - worth.clip(skipped)).clip(0).sum() <= tokens + GROUP_COST
+    )
+
+
+def _groups(paths: dict[int, np.ndarray], page_size: int) -> list[Group]:
+    """templates/prefixes/depths.cuh explains the method."""
+    forks, worth = list(_forks(paths, page_size)), np.zeros(MOST_SEQUENCES, np.int64)
+    thresholds = []
+    for members, tokens in reversed(forks):
+        thresholds.append(_threshold(worth[members], tokens))
+        worth[members] = worth[members].clip(thresholds[-1])
+    chosen: list[Group] = []
+    skipped = np.zeros_like(worth)
+    for (members, tokens), threshold in zip(forks, reversed(thresholds), strict=True):
+        if skipped[members[0]] < threshold:
+            chosen.append((members, tokens))
+            skipped[members] = tokens
+    groups = [([each for each in members if skipped[each] == tokens], tokens) for members, tokens in chosen]
+    return sorted(group for group in groups if len(group[0]) > 1)
 
 
 def packed(groups: Sequence[Group], rows: Sequence[range]) -> np.ndarray:
