@@ -15,12 +15,12 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
 #pragma unroll 1
   for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * ({{ size }} / 2); i += WORKERS) {
     const int token = first + i / ({{ size }} / 2), query = query_of_token(tile, token, prefix);
-    const Query* from = p.{{ side }}_new + offset_of(p.{{ side }}_new_strides, item, query, kv_head(item));
+    const Query* from = p.{{ side }}_new + offset_of(p, p.{{ side }}_new_strides, item, query, kv_head(item));
     const NewPair pair = new_{{ name }}(p, item, query, position_of(p, item, query), from, i % ({{ size }} / 2));
     put_{{ name }}(pair, token - tile.start, {{ name }});
 
     const bool owner = u32(query * GQA_GROUP - item.first_row) < ROWS;  // The block with the token's first row stores it.
-    const int page = page_of(p, sequence_of(item, query), token);
+    const int page = page_of(p, sequence_of(p, item, query), token);
     if (owner && is_page(p, page)) store_{{ name }}(p, item, pair, page, token);
   }
 {% endif %}

@@ -7,8 +7,8 @@ INLINE void fill_heads(const Params& p, const Request& r, u32 first, u32 step) {
     const float x = is_padding(p, r, query) ? 0 : NOT_A_NUMBER;
 #pragma unroll 1
     for (int column = lane() * 4; column < VALUE_SIZE; column += 128)
-      store_four(p, p.out + offset_of(p.out_strides, r, query, head) + column, {x, x, x, x});
-    if (p.lse && lane() == 0) p.lse[offset_of(p.lse_strides, r, query, head)] = x + sink_of(p, head);
+      store_four(p, p.out + offset_of(p, p.out_strides, r, query, head) + column, {x, x, x, x});
+    if (p.lse && lane() == 0) p.lse[offset_of(p, p.lse_strides, r, query, head)] = x + sink_of(p, head);
   }
 }
 {% if shape.tokens.ragged %}

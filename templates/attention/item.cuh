@@ -19,7 +19,7 @@ struct Split {
 
 {% if not shape.tokens.grouped %}
 // Returns where a query head's data lies in an array whose strides step over requests, queries and heads.
-INLINE i64 offset_of(const i64 (&strides)[3], const Request& r, int query, int head) {
+INLINE i64 offset_of(const Params&, const i64 (&strides)[3], const Request& r, int query, int head) {
   return r.index * strides[0] + (r.first_query + query) * strides[1] + head * strides[2];
 }
 
@@ -29,11 +29,9 @@ INLINE int rows_of(const Item& item) { return min(ROWS, item.queries * GQA_GROUP
 // A row beyond the item's last counts as one of the last query's, so that its addresses are valid.
 INLINE int query_of(const Item& item, int row) { return min(int(u32(item.first_row + row) / GQA_GROUP), item.queries - 1); }
 INLINE int head_of(const Item& item, int row) { return kv_head(item) * GQA_GROUP + u32(item.first_row + row) % GQA_GROUP; }
-{% if not shape.tokens.grouped %}
-INLINE i64 row_offset(const i64 (&strides)[3], const Item& item, int row) {
-  return offset_of(strides, item, query_of(item, row), head_of(item, row));
+INLINE i64 row_offset(const Params& p, const i64 (&strides)[3], const Item& item, int row) {
+  return offset_of(p, strides, item, query_of(item, row), head_of(item, row));
 }
-{% endif %}
 
 INLINE int tiles_between(int low, int high) { return high > low ? u32(high - 1) / TILE - u32(low) / TILE + 1 : 0; }
 

@@ -2,7 +2,7 @@
 {% if shape.alibi %}
 INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
   const int query = query_of(item, own_row(row)), position = position_of(p, item, query);
-  const float slope = p.alibi_slopes[sequence_of(item, query) * p.alibi_stride + head_of(item, own_row(row))] * NATURAL_TO_LOGIT;
+  const float slope = p.alibi_slopes[sequence_of(p, item, query) * p.alibi_stride + head_of(item, own_row(row))] * NATURAL_TO_LOGIT;
 #pragma unroll
   for (int i = 0; i < OWN_TOKENS; ++i) {
     const float ahead = key_position(p, item, tile.start + own_token(i)) - position;
@@ -13,7 +13,7 @@ INLINE void add_alibi(const Params& p, const Item& item, const Tile& tile, Score
 {% if shape.mask_dtype %}
 
 INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scores& scores, int row) {
-  const auto* mask = p.mask + row_offset(p.mask_strides, item, own_row(row));
+  const auto* mask = p.mask + row_offset(p, p.mask_strides, item, own_row(row));
   const auto first_entry = *mask;  // A mask that is broadcast over the keys has only this entry.
   const int first = tile.start + own_token(0), left = p.mask_length - first;
   for_own_entries(mask + first, left, first_entry, [&](int i, MaskEntry entry) {

@@ -12,9 +12,9 @@ INLINE const Query* query_chunk(const Params& p, const Item& item, int row, int 
   if (row >= rows_of(item) || column >= KEY_SIZE) return nullptr;
   if (!has_query(item, query)) return nullptr;
 {% if shape.values_in_keys %}
-  if (column >= p.q_head_end) return p.q_tail + offset_of(p.q_tail_strides, item, query, head) + (column - p.q_head_end);
+  if (column >= p.q_head_end) return p.q_tail + offset_of(p, p.q_tail_strides, item, query, head) + (column - p.q_head_end);
 {% endif %}
-  return p.q + offset_of(p.q_strides, item, query, head) + column;
+  return p.q + offset_of(p, p.q_strides, item, query, head) + column;
 }
 
 template <bool ALIGNED> INLINE uint4 load_query_chunk(const Params& p, const Item& item, int row, int column) {
@@ -120,7 +120,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Split split, EarlyQu
   {% endif %}
   for_own_rows([&](int row) {
     const int query = query_of(item, own_row(row)), position = {{ "position_of(p, item, query)" if shape.tokens.places_queries else "query" }};
-    rows.varied[row] = prepare_variant(p, sequence_of(item, query), head_of(item, own_row(row)), position);
+    rows.varied[row] = prepare_variant(p, sequence_of(p, item, query), head_of(item, own_row(row)), position);
   });
 {% endif %}
   return rows;

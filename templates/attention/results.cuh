@@ -58,10 +58,10 @@ INLINE void store_four(const Params& p, Out* to, float4 x) {
 }
 
 INLINE Out* out_row(const Params& p, const Item& item, int row) {
-  return p.out + row_offset(p.out_strides, item, row);
+  return p.out + row_offset(p, p.out_strides, item, row);
 }
 
 INLINE void store_lse(const Params& p, const Item& item, int row, Stats stats) {
-  if (p.lse) p.lse[row_offset(p.lse_strides, item, row)] = log_sum_exp(stats);
+  if (p.lse) p.lse[row_offset(p, p.lse_strides, item, row)] = log_sum_exp(stats);
 }
 {% endif %}

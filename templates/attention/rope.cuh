@@ -14,7 +14,7 @@ INLINE int2 columns_of_pair(const Params& p, int pair) {
 // `position` is the query's own, which the caller's positions override.
 INLINE float2 rotation_of(const Params& p, const Item& item, int query, i64 position, int pair) {
   if (p.positions) {
-    const i64 at = offset_of(p.position_strides, item, query, 0){{ " + (axes_from(p.pair_axes, pair) & 3) * p.axis_stride" if mrope }};
+    const i64 at = offset_of(p, p.position_strides, item, query, 0){{ " + (axes_from(p.pair_axes, pair) & 3) * p.axis_stride" if mrope }};
     position = {{ index_at("positions", "at") }};
   }
   return rotation(p.turns[pair], position, p.rope_factor);

@@ -64,7 +64,7 @@ INLINE bool is_open(const Item&, const Tile& tile) {
 
 INLINE bool is_padding(const Params& p, const Request& r, int beam) { return length_of(p, r.index * BEAMS + beam) == 0; }
 INLINE bool has_query(const Item& item, int beam) { return item.beams >> beam & 1; }
-INLINE int sequence_of(const Item& item, int beam) { return item.index * BEAMS + beam; }
+INLINE int sequence_of(const Params&, const Item& item, int beam) { return item.index * BEAMS + beam; }
 INLINE int query_of_token(const Tile& tile, int, int) { return tile.beam; }
 INLINE int position_in_order(const Params& p, const Item& item, int) { return prefix_of(p, item); }
 
@@ -74,7 +74,7 @@ INLINE int2 visible_range(const Params&, const Item&, const Tile& tile, int beam
 
 // Returns the page of a token after the prompt, or −1 where its beam index is bad.
 INLINE int page_of_beam(const Params& p, const Item& item, int beam, int token) {
-  u32 source = p.beam_indices[offset_of(p.beam_strides, item, beam, 0) + token];
+  u32 source = p.beam_indices[offset_of(p, p.beam_strides, item, beam, 0) + token];
   if (has_new_keys(p) && token == item.length - 1) source = beam;
   return source < BEAMS ? page_of(p, item.index * BEAMS + source, token) : -1;
 }
@@ -88,7 +88,7 @@ template <int COUNT, int STEP> struct Pages : PageIds<COUNT> {
     for (int i = 0; i < COUNT; ++i) {
       const int at = token + i * STEP;
       if (at < tile.low || at >= high) id[i] = -1;
-      else id[i] = tile.beam < 0 ? page_of(p, sequence_of(item, 0), at) : page_of_beam(p, item, tile.beam, at);
+      else id[i] = tile.beam < 0 ? page_of(p, sequence_of(p, item, 0), at) : page_of_beam(p, item, tile.beam, at);
     }
   }
   INLINE void look_up(int, int) {}

@@ -12,7 +12,7 @@ INLINE bool is_open(const Item& item, const Tile& tile) {
 INLINE bool is_padding(const Params&, const Request& r, int) { return r.length == 0; }
 INLINE bool has_query(const Item&, int) { return true; }
 {% if not shape.tokens.grouped %}
-INLINE int sequence_of(const Item& item, int) { return item.index; }
+INLINE int sequence_of(const Params&, const Item& item, int) { return item.index; }
 INLINE int query_of_token(const Tile&, int token, int prefix) { return token - prefix; }
 INLINE int position_in_order(const Params& p, const Item& item, int query) { return prefix_of(p, item) + query; }
 {% endif %}

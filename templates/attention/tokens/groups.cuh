@@ -50,10 +50,6 @@ INLINE int position_in_order(const Params& p, const Item& item, int query) {
   return p.seq_lens[place.sequence] - rows.count + depth;
 }
 
-// Only this source needs the kernel's arguments to find a query, and every caller has them as `p`.
-#define offset_of(...) offset_of(p, __VA_ARGS__)
-#define sequence_of(...) sequence_of(p, __VA_ARGS__)
-
 {% include "attention/tokens/consecutive.cuh" %}
 
 INLINE void find_tiles(const Params&, Item& item, int, int) {

@@ -39,7 +39,7 @@ INLINE int prefix_of(const Params&, const Request& r) { return r.length - r.quer
 
 {% if shape.draft_mask %}
 INLINE const u32* draft_row(const Params& p, const Request& r, int query) {
-  return p.draft_mask + offset_of(p.draft_strides, r, query, 0);
+  return p.draft_mask + offset_of(p, p.draft_strides, r, query, 0);
 }
 
 // Returns a draft token's position beyond the prefix. That is the number of draft tokens that it sees, less one, or else its

@@ -50,7 +50,7 @@ INLINE bool is_open(const Item&, const Tile& tile) { return tile.present == TILE
 
 INLINE bool is_padding(const Params&, const Request& r, int) { return r.length == 0; }
 INLINE bool has_query(const Item&, int) { return true; }
-INLINE int sequence_of(const Item& item, int) { return item.index; }
+INLINE int sequence_of(const Params&, const Item& item, int) { return item.index; }
 
 // These are the slots of a thread's tokens, which lie STEP apart. Each warp also reads the whole tile's slots, so that none
 // waits for another.
