@@ -44,5 +44,8 @@ template <class Key> INLINE void find_leaders(Sequence (&own)[EACH], u32 count, 
   __syncthreads();
   for_active(own, [&](Sequence& s) { insert(s.index, table_bits); });
   __syncthreads();
-  for_active(own, [&](Sequence& s) { s.leader = first_with_key_of(s.index, table_bits); });
+  for_active(own, [&](Sequence& s) {
+    const u32 leader = first_with_key_of(s.index, table_bits);
+    if (leader != s.leader) s.leader = leader, s.agreed = NONE;
+  });
 }

@@ -21,7 +21,7 @@ struct Sequence {
   u32 limit;              // It can share this many pages.
   u32 probe;              // The page in this column decides its next cluster.
   u32 leader;             // This is its cluster's first sequence.
-  u32 compared, agreed;   // It shares `agreed` pages with the sequence `compared`.
+  u32 agreed;             // It shares this many pages with its leader. It is NONE until they are compared.
   u32 fork, depth;        // This is the deepest fork that it has reached.
   u32 climbed, threshold, worth;  // These serve the way back up, in depths.cuh.
 };
@@ -50,13 +50,13 @@ INLINE bool any_active(Sequence (&own)[EACH]) {
 
 // A whole warp calls this. It takes its lanes' sequences in turn, and skips the pages down to their forks.
 INLINE void compare_with_leader(const Params& p, Sequence& s) {
-  if (s.active && s.leader == s.index) s.compared = s.index, s.agreed = s.limit;
+  if (s.active && s.leader == s.index) s.agreed = s.limit;
 #pragma unroll 1
-  for (u32 left = __ballot_sync(ALL_LANES, s.active && s.compared != s.leader); left; left &= left - 1) {
+  for (u32 left = __ballot_sync(ALL_LANES, s.active && s.agreed == NONE); left; left &= left - 1) {
     const u32 turn = __ffs(left) - 1;
     const auto its = [&](u32 x) { return __shfl_sync(ALL_LANES, x, turn); };
     const u32 agreed = first_difference<4>(p, its(s.index), its(s.leader), its(s.depth), its(s.limit), [](int) { return true; });
-    if (lane() == turn) s.compared = s.leader, s.agreed = agreed;
+    if (lane() == turn) s.agreed = agreed;
   }
 }
 
@@ -144,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) {{ entry }}(const __grid_c
   for (u32 i = 0; i < EACH; ++i) {
     Sequence& s = own[i] = {i * THREADS + lane() * (THREADS / 32) + warp()};  // A small batch then still has work for every warp.
     if (s.index < count) s.limit = sharable_tokens(p, s.index, query_rows_of(p, s.index)) / p.page_size;
-    s.probe = (SHORTEST_PREFIX - 1) / p.page_size, s.compared = s.fork = NONE;
+    s.probe = (SHORTEST_PREFIX - 1) / p.page_size, s.agreed = s.fork = NONE;
     s.active = s.probe < s.limit;
   }
   if (thread() == 0) shared().fork_count = 0;
