@@ -59,6 +59,11 @@ def test_vllms_blocks_grow_in_the_narrower_layers():
     assert pages == {1: {(256, 16), (512, 32)}, 8: {(256, 32), (512, 16)}}
 
 
+def test_vllms_list_serves_a_model_whose_window_is_disabled():
+    windowed, whole = (xqajit.read_model({"model_type": "mistral", "sliding_window": size}) for size in (4096, None))
+    assert set(for_vllm.specs(whole)) <= set(for_vllm.specs(windowed))
+
+
 def test_vllm_expands_minicpm3s_latents():
     specs = for_vllm.specs(xqajit.read_model({"model_type": "minicpm3"}), tp=2)
     assert xqajit.DecodeSpec(96, 20, 20) in specs

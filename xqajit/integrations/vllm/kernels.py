@@ -1,7 +1,6 @@
 """The kernels that the backends launch. Start-up and `xqajit warm --for vllm` both take them from here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from xqajit import dtypes
@@ -51,8 +50,10 @@ def specs(
             f"XQAJIT_MLA_SPARSE serves the sparse layers of {' and '.join(_SPARSE_FAMILIES)}, and not of "
             f"{model.family}; without --for, you get the kernels to call yourself"
         )
+    # Layers with a window get the kernels for prefixes too, since --disable-sliding-window takes the window away.
     modes = [
-        Kernels(dtype or model.dtype, invariant, model.image_spans) for invariant in (False, True)[: 1 + bool(features)]
+        Kernels(dtype or model.dtype, invariant, model.image_spans, prefixes=True)
+        for invariant in (False, True)[: 1 + bool(features)]
     ]
     layers = [layer.shard(tp) for layer in dict.fromkeys(model.layers) if layer.kind != "external"]
     if model.family == "minicpm3":  # vLLM caches its expanded heads, with the values padded to the keys' size
@@ -84,7 +85,6 @@ def _of_layer(kernels: Kernels, layer: Layer, kv_dtype: Any, page_size: int) -> 
     served = (SPARSE_CACHE_TYPES if layer.top_k else MLA_CACHE_TYPES if layer.kind == "mla" else CACHE_TYPES).values()
     if stored in FORMATS and stored not in (*dtypes.HALVES, *served):
         raise SpecError(f"kv_dtype={kv_dtype!r} is not served in vLLM for a layer of the kind {layer.kind!r}")
-    kernels = replace(kernels, prefixes=not layer.window)  # vLLM caches prefixes by default
     heads, sizes = layer.num_q_heads, (layer.head_size, layer.v_size or layer.head_size)
     if layer.top_k:
         yield from kernels.sparse_latent(heads, *sizes, kv_dtype, page_size)
