@@ -37,7 +37,7 @@ def run(page):
         "docs/mla.md",
         "docs/sparse.md",
         "docs/sdpa.md",
-        "docs/prefixes.md",
+        pytest.param("docs/prefixes.md", marks=pytest.mark.slow),
         "docs/indexer.md",
         "docs/recurrent.md",
         "docs/rope.md",

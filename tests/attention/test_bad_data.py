@@ -138,7 +138,7 @@ def test_a_bad_scale_of_the_result_gives_nan(engine, value):
     assert np.isnan(decode(case, engine)[0].astype(np.float32)).all()
 
 
-@pytest.mark.parametrize("family", ["mma", "wgmma"])
+@pytest.mark.parametrize("family", [pytest.param("mma", marks=pytest.mark.slow), "wgmma"])
 def test_a_bad_page_invalidates_all_of_a_windowed_prefill_between_two_good_ones(emulated, family):
     """A block scans a table once for all the row tiles that it takes."""
     case = sample(small(family=family), [100, 130, 100], [100, 130, 100], window=8)

@@ -64,7 +64,7 @@ def modes(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", quick_only(["two softmax groups", "MLA", "appending, laps into the ring"], CASES))
+@pytest.mark.parametrize("name", quick_only(["two softmax groups", "MLA"], CASES))
 def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, modes, name):
     spec, build = CASES[name]
     engine = emulated("sm_100", sm_count=3)

@@ -110,6 +110,7 @@ def test_a_forced_family_spends_no_tier_on_the_same_rows():
     assert [tier.counts[1] for tier in tiers_of(replace(WIDE, family="wgmma"), Arch(90), 40)] == [16, 40]
 
 
+@pytest.mark.slow
 def test_empty_slots_cost_no_rounds_of_listing():
     def ballots(lengths, counts):
         lister = Lister(4)

@@ -25,6 +25,7 @@ def test_edge_cases(engine, spec):
     check_cases(engine, spec)
 
 
+@pytest.mark.slow
 def test_edge_cases_without_hoppers_instructions(emulated):
     check_cases(emulated("sm_80"), KDA)
 
