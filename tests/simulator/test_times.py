@@ -100,10 +100,10 @@ def test_a_profile_names_template_lines_and_accounts_for_the_warps_time():
     (launched,) = contest.run_ours(work, contest.make_inputs(work), profiles=True)[1].launches
     lines = by_template_line(launched, contest.engine().spec_of(launched.cubin), 0)
     assert sum(line.cycles for line in lines) == pytest.approx(launched.cycles, rel=0.05)
-    products = [line for line in lines if line.text.startswith("mma(")]
+    products = [line for line in lines if line.text.startswith("add_abt(")]
     assert products
     for name, number in (line.place.split(":") for line in products):
-        assert "mma(" in (TEMPLATES / name).read_text().splitlines()[int(number) - 1]
+        assert "add_abt(" in (TEMPLATES / name).read_text().splitlines()[int(number) - 1]
     assert "attention/mma/products.cuh" in simulate(work.name, "--profile").output
 
 

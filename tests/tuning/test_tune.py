@@ -92,9 +92,9 @@ def test_a_plan_that_is_wrong_dies_or_hangs_costs_only_itself(tmp_path):
 def test_an_interrupt_keeps_what_was_tuned_and_so_does_the_next_run(tmp_path):
     decode, dense, merge = small(family="mma"), xqajit.SdpaSpec(64, 8, 2, dtype="float16"), xqajit.MergeSpec()
     selection = manifest(tmp_path, decode, dense, merge)
-    done = tune(tmp_path, {"None": 3, "2": 2, "sdpa": "interrupts"}, selection, "--plans=2")
+    done = tune(tmp_path, {"None": 3, "3": 2, "sdpa": "interrupts"}, selection, "--plans=2")
     tuned, *rest = xqajit.read_manifest(tmp_path / "tuned.toml")
-    assert done.returncode == 1 and "Aborted" in done.stderr and tuned.stages == 2 and rest == [dense, merge]
+    assert done.returncode == 1 and "Aborted" in done.stderr and tuned.stages == 3 and rest == [dense, merge]
     done = tune(tmp_path, {"None": "idles"}, manifest(tmp_path, dense), "--plans=2")
     assert done.returncode == 1 and "FAILED" in done.stderr and json.loads(done.stdout)[0]["tried"] == 1
     assert xqajit.read_manifest(tmp_path / "tuned.toml") == [tuned, dense, merge]

@@ -69,6 +69,12 @@ class MmaTiling(Tiling):
         return self.rows == 8 and self.token_warps > 1
 
     @property
+    def short_of_registers(self) -> bool:
+        """Small pages add a register for each look-up to those of several costly features."""
+        is_crowded = self.shape.has_small_pages and len(features_of(self.shape) & _HUNGRY_FEATURES) > 2
+        return super().short_of_registers or is_crowded
+
+    @property
     def holds_queries(self) -> bool:
         return self.row_blocks == 1 and self.key_padded // self.column_warps <= 144 and self.accumulators <= 96
 
