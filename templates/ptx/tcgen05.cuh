@@ -31,18 +31,28 @@ INLINE void commit_products(Mbarrier& done) {
   asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(&done)) : "memory");
 }
 
-// This product has a depth of 16 and float32 sums. B has a row of shared memory for each column, unless it is transposed.
-template <int M, int N, bool BFLOAT16, bool TRANSPOSED_B> struct Product {
+// Gives an operand type's number in an instruction descriptor. Its size decides the instruction's kind.
+template <class T> struct OperandFormat;
+{% for type, number in [("f16", 0), ("bf16", 1), ("e4m3", 0)] %}
+template <> struct OperandFormat<struct {{ type }}> { static constexpr u32 NUMBER = {{ number }}; };
+{% endfor %}
+
+// This product has a depth of 32 bytes and float32 sums. B has a row of shared memory for each column, unless it is transposed.
+template <class T, int M, int N, bool TRANSPOSED_B> struct Product {
   static_assert((M == 64 || M == 128) && N % 16 == 0 && N <= 256, "the shapes of one block");
-  static constexpr u32 DESCRIPTOR = 1 << 4 | BFLOAT16 << 7 | BFLOAT16 << 10 | TRANSPOSED_B << 16 | N / 8 << 17 | M / 16 << 24;
+  static constexpr u32 FORMAT = OperandFormat<T>::NUMBER;
+  static constexpr u32 DESCRIPTOR = 1 << 4 | FORMAT << 7 | FORMAT << 10 | TRANSPOSED_B << 16 | N / 8 << 17 | M / 16 << 24;
 
   // To a matrix_descriptor it adds 1024 bytes between groups of 8 rows, the version, and the swizzle of 128 bytes.
   static INLINE u64 whole(u32 matrix) { return u64(1024 / 16 | 1 << 14 | 2 << 29) << 32 | matrix; }
 {% for name, a, operand in [("from_shared", "%1", '"l"(whole(a))'), ("from_tensor_memory", "[%1]", '"r"(a)')] %}
 
   static INLINE void {{ name }}(u32 d, u32 a, u32 b, bool adds) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; tcgen05.mma.cta_group::1.kind::f16 [%0], {{ a }}, %2, %3, p; }"
-                 ::"r"(d), {{ operand }}, "l"(whole(b)), "r"(DESCRIPTOR), "r"(u32(adds)) : "memory");
+  {% for kind, bytes in [("f16", 2), ("f8f6f4", 1)] %}
+    if constexpr (sizeof(T) == {{ bytes }})
+      asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; tcgen05.mma.cta_group::1.kind::{{ kind }} [%0], {{ a }}, %2, %3, p; }"
+                   ::"r"(d), {{ operand }}, "l"(whole(b)), "r"(DESCRIPTOR), "r"(u32(adds)) : "memory");
+  {% endfor %}
   }
 {% endfor %}
 };

@@ -1,24 +1,13 @@
 {# The three products on wgmma, each by one warpgroup. Needs tile/shared.cuh, tile/registers.cuh and ptx/warpgroup.cuh. #}
 {% include "ptx/wgmma.cuh" %}
 
+{% include "tile/descriptor.cuh" %}
+
 // A product runs in the background from its start until await_product. Each block of an accumulator or a left operand is
 // the warp's 16 of 64 rows. Whoever writes a tile calls fence_async_proxy before the barrier that precedes its product.
 // The kernel defines the instructions that it needs, with the macros of ptx/wgmma_products.cuh.
 // The emulator cannot see a missing wgmma_fence, but ptxas reports one.
 enum class Update { SET, ADD };
-
-// This is a view as wgmma reads it. The depth runs along its rows, or if it is TRANSPOSED down its columns.
-template <class T, class Layout, bool TRANSPOSED> struct Descriptor {
-  static_assert(Layout::PANEL_ROW_BYTES == 128, "the descriptors state the swizzle of 128 bytes");
-  static_assert(sizeof(T) == 2 || !TRANSPOSED, "wgmma transposes only 16-bit elements");
-  template <int STEP> static constexpr int OFFSET = TRANSPOSED ? STEP * 16 * 128 : STEP / 4 * Layout::PANEL_BYTES + STEP % 4 * 32;
-  u32 low;
-
-  // The view starts at a multiple of 8 rows, and at a panel.
-  INLINE Descriptor(const TileView<T, Layout>& tile)
-      : low(uniform(matrix_descriptor(tile.address + tile.row * 128 + tile.chunk / 8 * Layout::PANEL_BYTES,
-                                      TRANSPOSED ? Layout::PANEL_BYTES : 16))) {}
-};
 
 template <int BLOCKS, int COLUMNS> INLINE void pin(Accumulator<BLOCKS, COLUMNS>& c) {
 #pragma unroll
@@ -28,13 +17,13 @@ template <int BLOCKS, int COLUMNS> INLINE void pin(Accumulator<BLOCKS, COLUMNS>&
 // These two issue the steps from STEP on. They recurse, since an instruction's offset must be a constant expression.
 template <bool ADDS, int STEP = 0, class T, class Layout, bool TRANSPOSED, int BLOCKS, int COLUMNS, int DEPTH>
 INLINE void issue_steps(Accumulator<BLOCKS, COLUMNS>& c, int block, const LeftOperand<T, BLOCKS, DEPTH>& a, Descriptor<T, Layout, TRANSPOSED> b) {
-  constexpr int OFFSET = decltype(b)::template OFFSET<STEP>;
+  constexpr int OFFSET = decltype(b)::offset(STEP);
   WgmmaFromRegisters<T, COLUMNS>::template start<ADDS, OFFSET, TRANSPOSED>(c.x[block], a.x[STEP][block], b.low);
   if constexpr (STEP + 1 < LeftOperand<T, BLOCKS, DEPTH>::STEPS) issue_steps<true, STEP + 1>(c, block, a, b);
 }
 template <int STEPS, bool ADDS, int STEP = 0, class T, class LayoutA, class LayoutB, bool TRANSPOSED, int COLUMNS>
 INLINE void issue_steps(Accumulator<1, COLUMNS>& c, Descriptor<T, LayoutA, TRANSPOSED> a, Descriptor<T, LayoutB, TRANSPOSED> b) {
-  constexpr int A_OFFSET = decltype(a)::template OFFSET<STEP>, B_OFFSET = decltype(b)::template OFFSET<STEP>;
+  constexpr int A_OFFSET = decltype(a)::offset(STEP), B_OFFSET = decltype(b)::offset(STEP);
   WgmmaFromShared<T, COLUMNS>::template start<ADDS, A_OFFSET, B_OFFSET, TRANSPOSED, TRANSPOSED>(c.x[0], a.low, b.low);
   if constexpr (STEP + 1 < STEPS) issue_steps<STEPS, true, STEP + 1>(c, a, b);
 }

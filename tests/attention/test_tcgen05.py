@@ -51,7 +51,7 @@ def modes(monkeypatch):
 
     def multiply(machine, product, d, a, a_in_tensor_memory, b, *others):
         a_layout = "tensor memory" if a_in_tensor_memory else (a >> 32, product.transposed_a)
-        seen.add((product.rows, d >> 16, a_layout, b >> 32, product.transposed_b))
+        seen.add((product.rows, d >> 16, a_layout, b >> 32, product.transposed_b, product.operand_type == "e4m3"))
         seen.update([product.operand_type], ["several panels"] * (product.transposed_b and product.columns > 64))
         run_product(machine, product, d, a, a_in_tensor_memory, b, *others)
 

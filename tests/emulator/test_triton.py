@@ -14,7 +14,14 @@ from xqajit.emulator import Emulator, TensorMap
 FIXTURES = Path(__file__).parent / "triton_ptx"
 LAUNCHES = json.loads((FIXTURES / "launches.json").read_text())
 TWO_PRODUCTS = [name for name, launch in LAUNCHES.items() if "width" in launch]
-PAIRS_OF_PRODUCTS = {"tcgen05_interleaved": (128, False), "tcgen05_held": (256, True), "tcgen05_shared": (128, True)}
+PAIRS_OF_PRODUCTS = {  # The rows of both, the depth, the type, and whether b is transposed.
+    "tcgen05_interleaved": (128, 64, np.float16, False),
+    "tcgen05_held": (256, 64, np.float16, True),
+    "tcgen05_shared": (128, 64, np.float16, True),
+    "tcgen05_e4m3": (256, 128, ml_dtypes.float8_e4m3fn, True),
+    "tcgen05_e4m3_held": (256, 128, ml_dtypes.float8_e4m3fn, True),
+    "tcgen05_e4m3_two_panels": (128, 256, ml_dtypes.float8_e4m3fn, True),
+}
 STEPS = 5
 
 
@@ -59,12 +66,12 @@ def test_tritons_products_are_exact(name):
 
 
 def check_pair_of_products(name, tcgen05_fences=False):
-    rows, transposes = PAIRS_OF_PRODUCTS[name]
+    rows, depth, dtype, transposes = PAIRS_OF_PRODUCTS[name]
     random = np.random.default_rng(0)
-    a, b = (random.integers(-8, 9, (count, 64)).astype(np.float16) for count in (rows, 64))
+    a, b = (random.integers(-8, 9, (count, depth)).astype(dtype) for count in (rows, 64))
     arrays = a, b, np.zeros((rows, 64), np.float32)
     run_fixture(name, map(pointer, arrays), arrays, tcgen05_fences)
-    np.testing.assert_array_equal(arrays[2], a.astype(np.float64) @ (b.T if transposes else b))
+    np.testing.assert_array_equal(arrays[2], a.astype(np.float64) @ (b.T if transposes else b).astype(np.float64))
 
 
 @pytest.mark.parametrize("name", PAIRS_OF_PRODUCTS)

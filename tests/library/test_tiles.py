@@ -122,8 +122,8 @@ def test_a_library_file_compiles_with_only_an_architecture(name):
     nvrtc.compile_source("".join(environment().get_template(part).render(arch=arch) for part in parts), arch)
 
 
-def test_at_most_two_templates_outside_the_library_issue_products():
+def test_only_one_template_outside_the_library_issues_products():
     instruction = re.compile(r"\bmma<|mma\.sync\.aligned|mma_async|tcgen05\.mma\.|WgmmaFrom|issue_steps|\bProduct<")
     outside = set(environment().list_templates()) - set(LIBRARY)
     issuers = {name for name in outside if instruction.search((TEMPLATES / name).read_text())}
-    assert issuers == {"attention/mma/products.cuh", "attention/tcgen05/products.cuh"}
+    assert issuers == {"attention/mma/products.cuh"}

@@ -1,7 +1,10 @@
 {# One MMA warp starts the products with the keys, and another those with the values, so that neither waits for the other. #}
-{% set bfloat16 = "true" if shape.cache.operand == "bfloat16" else "false" %}
-using KeyProduct = Product<SOFTMAX_GROUP_ROWS, TILE, {{ bfloat16 }}, false>;
-using ValueProduct = Product<SOFTMAX_GROUP_ROWS, OWN_COLUMNS, {{ bfloat16 }}, true>;
+{% include "tile/tcgen05.cuh" %}
+
+template <class T, int COLUMNS> using GroupTile = TensorTile<T, SOFTMAX_GROUP_ROWS, COLUMNS>;
+using KeyDescriptor = Descriptor<Operand, KeyTile>;
+using QueryDescriptor = Descriptor<Operand, QueryTile>;
+using ValueDescriptor = Descriptor<Operand, ValueTile, true>;
 static_assert(PANEL == 8 && OWN_COLUMNS % PANEL_ELEMENTS == 0, "a product's values start at a panel");
 
 // This holds the parity of the next phase of each of a few barriers.
@@ -10,29 +13,21 @@ struct Parities {
   INLINE u32 take(u32 barrier) { return ~(bits ^= 1 << barrier) >> barrier & 1; }
 };
 
-INLINE void start_scores(u32 memory, u32 group, u32 keys) {
+INLINE void start_scores(u32 memory, u32 group, QueryDescriptor queries, KeyDescriptor keys) {
+  const GroupTile<float, TILE> scores = {memory + scores_column(group)};
 {% if tiling.holds_queries %}
-#pragma unroll
-  for (int chunk = 0; chunk < QUERY_CHUNKS; chunk += 2)
-    KeyProduct::from_tensor_memory(memory + scores_column(group), memory + FIRST_QUERIES + 4 * chunk,
-                                   keys + KeyTile::chunk(0, chunk) / 16, chunk > 0);
+  start_abt(scores, GroupTile<Operand, KEY_PADDED>{memory + FIRST_QUERIES}, keys);
 {% else %}
-  const u32 queries = matrix_descriptor(shared_address(shared().queries) + group * SOFTMAX_GROUP_ROWS * PANEL_WIDTH, 16);
-#pragma unroll
-  for (int chunk = 0; chunk < QUERY_CHUNKS; chunk += 2)
-    KeyProduct::from_shared(memory + scores_column(group), queries + QueryTile::chunk(0, chunk) / 16,
-                            keys + KeyTile::chunk(0, chunk) / 16, chunk > 0);
+  start_abt<KEY_PADDED>(scores, queries.moved(group * SOFTMAX_GROUP_ROWS), keys);
 {% endif %}
 }
 
-INLINE void start_adding_values(u32 memory, u32 group, u32 values, bool adds) {
+INLINE void start_adding_values(u32 memory, u32 group, ValueDescriptor values, bool adds) {
 #pragma unroll
   for (int part = 0; part < ROW_LANES; ++part) {
     const u32 lanes = memory + lanes_of_part(part);
-#pragma unroll
-    for (int token = 0; token < TILE; token += 16)
-      ValueProduct::from_tensor_memory(lanes + output_column(group), lanes + weights_column(group) + token / 2,
-                                       values + ValueTile::chunk(token, part * OWN_COLUMNS / 8) / 16, adds || token > 0);
+    start_ab(GroupTile<float, OWN_COLUMNS>{lanes + output_column(group)}, GroupTile<Operand, TILE>{lanes + weights_column(group)},
+             values.moved(0, part * OWN_COLUMNS / PANEL_ELEMENTS), adds);
   }
 }
 
@@ -46,12 +41,13 @@ INLINE void prefetch_queries(const Params& p, const Item& item) {
 
 INLINE void multiply_keys(const Params& p, Ring& ring, Parities& parities) {
   const u32 memory = uniform(shared().tensor_memory);
+  const QueryDescriptor queries({shared_address(shared().queries)});
   for_each_split([&](const Segment& s, Split split) {
     const u32 groups = uniform(softmax_groups_of(s));
     shared().queries_ready.wait(parities.take(SCORE_BUFFERS));
 #pragma unroll 1
     for (int index = split.begin; index < split.end; ++index, ring.advance()) {
-      const u32 keys = uniform(matrix_descriptor(shared_address(keys_in(ring.stage)), 16));
+      const KeyDescriptor keys({shared_address(keys_in(ring.stage))});
       shared().full[ring.stage].wait(ring.parity);
 {% if shape.values_in_keys %}
       patch_tile(tile_of(s, index), ring.stage);
@@ -61,7 +57,7 @@ INLINE void multiply_keys(const Params& p, Ring& ring, Parities& parities) {
         shared().scores_taken[score_buffer(group)].wait(parities.take(score_buffer(group)) ^ 1);
         fence_after_sync();
         if (is_elected()) {
-          if (!is_empty(with_presence(tile_of(s, index), ring.stage))) start_scores(memory, group, keys);
+          if (!is_empty(with_presence(tile_of(s, index), ring.stage))) start_scores(memory, group, queries, keys);
           commit_products(shared().scores_ready[group]);
         }
       }
@@ -80,7 +76,7 @@ INLINE void multiply_values(const Params& p, Ring& ring, Parities& parities) {
     u32 begun = 0;  // A softmax group's bit is set once its output holds a sum.
 #pragma unroll 1
     for (int index = split.begin; index < split.end; ++index, ring.advance()) {
-      const u32 values = uniform(matrix_descriptor(shared_address(values_in(ring.stage)), ValueTile::PANEL_BYTES));
+      const ValueDescriptor values({shared_address(values_in(ring.stage))});
 {% if tiling.separate_v_barriers %}
       shared().values_full[ring.stage].wait(ring.parity);
       patch_tile(tile_of(s, index), ring.stage);

@@ -54,32 +54,34 @@ def offsets(ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr):
 
 
 @gluon.jit
-def in_shared_memory(matrix):
-    values = gl.load(matrix + offsets(64, 64, gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])))
-    return gl.allocate_shared_memory(gl.float16, [64, 64], gl.NVMMASharedLayout(128, 16), values)
+def in_shared_memory(matrix, ROWS: gl.constexpr, DEPTH: gl.constexpr):
+    dtype: gl.constexpr = matrix.dtype.element_ty
+    layout: gl.constexpr = gl.BlockedLayout([1, 128 // dtype.primitive_bitwidth], [4, 8], [4, 1], [1, 0])
+    values = gl.load(matrix + offsets(ROWS, DEPTH, layout))
+    return gl.allocate_shared_memory(dtype, [ROWS, DEPTH], gl.NVMMASharedLayout(128, dtype.primitive_bitwidth), values)
 
 
 @gluon.jit
-def a_and_room_for_d(a, ROWS: gl.constexpr, HOLD: gl.constexpr):
-    layout: gl.constexpr = blackwell.TensorMemoryLayout([ROWS, 64], 1)
+def a_and_room_for_d(a, ROWS: gl.constexpr, DEPTH: gl.constexpr, HOLD: gl.constexpr):
     if HOLD:
-        left = blackwell.allocate_tensor_memory(gl.float16, [ROWS, 64], layout)
-        left.store(gl.load(a + offsets(ROWS, 64, left.get_reg_layout())))
+        layout: gl.constexpr = blackwell.TensorMemoryLayout([ROWS, DEPTH], 1)
+        left = blackwell.allocate_tensor_memory(a.dtype.element_ty, [ROWS, DEPTH], layout)
+        left.store(gl.load(a + offsets(ROWS, DEPTH, left.get_reg_layout())))
     else:
-        left = in_shared_memory(a)
-    return left, blackwell.allocate_tensor_memory(gl.float32, [ROWS, 64], layout)
+        left = in_shared_memory(a, ROWS, DEPTH)
+    return left, blackwell.allocate_tensor_memory(gl.float32, [ROWS, 64], blackwell.TensorMemoryLayout([ROWS, 64], 1))
 
 
 @gluon.jit
-def pair_of_products(a, b, out, ROWS: gl.constexpr, HOLD: gl.constexpr, TRANSPOSE: gl.constexpr):
-    """[2 ROWS, 64] by [64, 64] as two products. With 64 rows, the second's A and D lie 16 lanes after the first's."""
-    right = in_shared_memory(b)
+def pair_of_products(a, b, out, ROWS: gl.constexpr, DEPTH: gl.constexpr, HOLD: gl.constexpr, TRANSPOSE: gl.constexpr):
+    """[2 ROWS, DEPTH] by [DEPTH, 64] as two products. With 64 rows, the second lies 16 lanes after the first."""
+    right = in_shared_memory(b, 64, DEPTH)
     if TRANSPOSE:
         right = right.permute((1, 0))
     done = mbarrier.allocate_mbarrier()
     mbarrier.init(done, count=2)
-    first, upper = a_and_room_for_d(a, ROWS, HOLD)
-    second, lower = a_and_room_for_d(a + ROWS * 64, ROWS, HOLD)
+    first, upper = a_and_room_for_d(a, ROWS, DEPTH, HOLD)
+    second, lower = a_and_room_for_d(a + ROWS * DEPTH, ROWS, DEPTH, HOLD)
     fence_async_shared()
     blackwell.tcgen05_mma(first, right, upper, use_acc=False, mbarriers=[done])
     blackwell.tcgen05_mma(second, right, lower, use_acc=False, mbarriers=[done])
@@ -142,10 +144,14 @@ TWO_PRODUCTS = {
     "tcgen05_specialized": (100, "bf16", 64, True, 2, 128, True),
 }
 PAIR = pair_of_products, 100, ["*fp16", "*fp16", "*fp32"]
+E4M3_PAIR = pair_of_products, 100, ["*fp8e4nv", "*fp8e4nv", "*fp32"]
 OTHERS = {
-    "tcgen05_interleaved": (*PAIR, {"ROWS": 64, "HOLD": True, "TRANSPOSE": False}),
-    "tcgen05_held": (*PAIR, {"ROWS": 128, "HOLD": True, "TRANSPOSE": True}),
-    "tcgen05_shared": (*PAIR, {"ROWS": 64, "HOLD": False, "TRANSPOSE": True}),
+    "tcgen05_interleaved": (*PAIR, {"ROWS": 64, "DEPTH": 64, "HOLD": True, "TRANSPOSE": False}),
+    "tcgen05_held": (*PAIR, {"ROWS": 128, "DEPTH": 64, "HOLD": True, "TRANSPOSE": True}),
+    "tcgen05_shared": (*PAIR, {"ROWS": 64, "DEPTH": 64, "HOLD": False, "TRANSPOSE": True}),
+    "tcgen05_e4m3": (*E4M3_PAIR, {"ROWS": 128, "DEPTH": 128, "HOLD": False, "TRANSPOSE": True}),
+    "tcgen05_e4m3_held": (*E4M3_PAIR, {"ROWS": 128, "DEPTH": 128, "HOLD": True, "TRANSPOSE": True}),
+    "tcgen05_e4m3_two_panels": (*E4M3_PAIR, {"ROWS": 64, "DEPTH": 256, "HOLD": False, "TRANSPOSE": True}),
     "tcgen05_copies": (copies, 100, ["*fp32", "*fp32"], {}),
 }
 

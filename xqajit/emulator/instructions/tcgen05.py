@@ -1,4 +1,4 @@
-"""Blackwell's tensor-core instructions, for one block (`cta_group::1`) and 16-bit operands."""
+"""Blackwell's tensor-core instructions, for one block (`cta_group::1`) and 16-bit or e4m3 operands."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,8 +15,8 @@ from ..tensor_memory import BAND, Region
 from .matrix import widener
 from .operation import Operation, Step, models
 
-_OPERAND_TYPES = ("f16", "bf16")
-_DEPTH = 16
+_OPERAND_TYPES = {"kind::f16": ("f16", "bf16"), "kind::f8f6f4": ("e4m3",)}  # by their number in a descriptor
+_DEPTH_WORDS = 8  # of each row, whatever its type
 
 
 class Product(NamedTuple):
@@ -30,14 +30,17 @@ class Product(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def product_of(descriptor: int) -> Product:
+def product_of(descriptor: int, kind: str) -> Product:
+    types, transposed = _OPERAND_TYPES[kind], (bool(descriptor >> 15 & 1), bool(descriptor >> 16 & 1))
     rows, columns, operand_type = (descriptor >> 24 & 31) * 16, (descriptor >> 17 & 63) * 8, descriptor >> 7 & 7
     # The other bits ask for sparsity, negation, another accumulator than float32, or are reserved.
-    if descriptor & 0xE080607F != 0x10 or operand_type > 1 or descriptor >> 10 & 7 != operand_type:
+    if descriptor & 0xE080607F != 0x10 or operand_type >= len(types) or descriptor >> 10 & 7 != operand_type:
         raise Unsupported(f"the instruction descriptor {descriptor:#x}")
+    if kind != "kind::f16" and any(transposed):
+        raise Unsupported("tcgen05.mma with a transposed 8-bit operand")
     if rows not in (64, 128) or not 8 <= columns <= 256:
         raise Fault("bad product", f"tcgen05.mma has no shape of {rows} by {columns}")
-    return Product(rows, columns, _OPERAND_TYPES[operand_type], bool(descriptor >> 15 & 1), bool(descriptor >> 16 & 1))
+    return Product(rows, columns, types[operand_type], *transposed)
 
 
 def _address(op: Operation, text: str) -> Callable[[int], int]:
@@ -160,7 +163,7 @@ def _read_shared(machine: Machine, descriptor: int, product: Product, is_a: bool
     chunks = descriptor_chunks(descriptor, count, transposed)
     data = machine.shared.load_by_tensor_cores(chunks, [thread], machine.tensor_memory.queue_of(thread))
     values = widener(product.operand_type)(data)
-    return values.reshape(_DEPTH, count).T if transposed else values.reshape(count, _DEPTH)
+    return values.reshape(-1, count).T if transposed else values.reshape(count, -1)
 
 
 def run_product(
@@ -172,7 +175,7 @@ def run_product(
     if a_in_tensor_memory:
         if a >> 16 != d >> 16 or product.transposed_a:
             raise Fault("bad product", "an A in tensor memory must lie in the lanes of D, and not be transposed")
-        words = memory.read_operand(memory.region(a, bands, step, _DEPTH // 2), thread)
+        words = memory.read_operand(memory.region(a, bands, step, _DEPTH_WORDS), thread)
         left = widener(product.operand_type)(np.ascontiguousarray(words))
     else:
         left = _read_shared(machine, a, product, True, thread)
@@ -180,16 +183,16 @@ def run_product(
     memory.accumulate(memory.region(d, bands, step, product.columns), sums, keeps, thread)
 
 
-@models("tcgen05.mma.cta_group::1.kind::f16")
+@models("tcgen05.mma.cta_group::1")
 def multiply_accumulate(op: Operation) -> Step:
     machine, (d_text, a_text, b_text, product_text, keep_text) = op.machine, op.operands(5)
-    a_in_tensor_memory, find_d = a_text[0] == "[", _address(op, d_text)
+    kind, a_in_tensor_memory, find_d = op.require(*_OPERAND_TYPES), a_text[0] == "[", _address(op, d_text)
     find_a = _address(op, a_text) if a_in_tensor_memory else op.source(a_text, "b64").item
     b, products, keeps = op.source(b_text, "b64"), op.source(product_text, "b32"), op.predicate(keep_text)
 
     def step(lanes: Lanes) -> None:
         for thread in lanes.index.tolist():
-            product, d, a = product_of(int(products[thread])), find_d(thread), find_a(thread)
+            product, d, a = product_of(int(products[thread]), kind), find_d(thread), find_a(thread)
             run_product(machine, product, d, a, a_in_tensor_memory, int(b[thread]), keeps()[thread], thread)
 
     return step
