@@ -25,6 +25,7 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
 FP8 = ("float8_e4m3", "float8_e5m2")
 QUANTIZED = (*FP8, "int8")
+QUERIES = (*HALVES, "float8_e4m3")
 
 # The types of templates/common/numbers.cuh.
 CUDA = {
@@ -51,6 +52,11 @@ _ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in ali
 
 def itemsize(name: str) -> int:
     return NUMPY[name].itemsize
+
+
+def in_16_bits(name: str) -> str:
+    """Returns the 16-bit type that goes with queries of this type: their own, or bfloat16 for fp8."""
+    return "bfloat16" if name in FP8 else name
 
 
 def name_of(dtype: object) -> str:

@@ -15,7 +15,7 @@ INLINE void append_{{ name }}(const Params& p, const Item& item, const Tile& til
 #pragma unroll 1
   for (u32 i = thread(); i < (min(tile.start + TILE, tile.high) - first) * ({{ size }} / 2); i += WORKERS) {
     const int token = first + i / ({{ size }} / 2), query = query_of_token(tile, token, prefix);
-    const Query* from = p.{{ side }}_new + offset_of(p, p.{{ side }}_new_strides, item, query, kv_head(item));
+    const NewElement* from = p.{{ side }}_new + offset_of(p, p.{{ side }}_new_strides, item, query, kv_head(item));
     const NewPair pair = new_{{ name }}(p, item, query, position_of(p, item, query), from, i % ({{ size }} / 2));
     put_{{ name }}(pair, token - tile.start, {{ name }});
 

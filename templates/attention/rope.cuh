@@ -21,16 +21,17 @@ INLINE float2 rotation_of(const Params& p, const Item& item, int query, i64 posi
 }
 
 INLINE void rotate_queries(const Params& p, const Item& item) {
+  using Staged = {{ "Operand" if shape.q_dtype == "float8_e4m3" else "Query" }};
 #pragma unroll 1
   for (u32 i = thread(); i < rows_of(item) * (KEY_SIZE / 2); i += WORKERS) {
     const int row = i / (KEY_SIZE / 2), pair = i % (KEY_SIZE / 2);
     if (pair >= p.rotary_pairs) continue;
     const int2 columns = columns_of_pair(p, pair);
-    Query& first = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.x * 2));
-    Query& second = *reinterpret_cast<Query*>(shared().queries + QueryTile::byte(row, columns.y * 2));
+    Staged& first = *reinterpret_cast<Staged*>(shared().queries + QueryTile::byte(row, columns.x * 2));
+    Staged& second = *reinterpret_cast<Staged*>(shared().queries + QueryTile::byte(row, columns.y * 2));
     const int query = query_of(item, row);
     const float2 turned = rotate(to_float(first), to_float(second), rotation_of(p, item, query, position_of(p, item, query), pair));
-    first = from_float<Query>(turned.x);
-    second = from_float<Query>(turned.y);
+    first = from_float<Staged>(turned.x);
+    second = from_float<Staged>(turned.y);
   }
 }

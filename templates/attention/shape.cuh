@@ -5,6 +5,9 @@ using Operand = {{ shape.cache.operand | cuda }};  // The tensor cores multiply 
 using Held = {{ "Operand" if tiling.widens_tiles else "Stored" }};  // A tile in shared memory holds this type.
 using Out = {{ shape.out_dtype | cuda }};
 using CacheByte = {{ "u8" if shape.append else "const u8" }};
+{% if shape.append %}
+using NewElement = {{ shape.new_dtype | cuda }};
+{% endif %}
 {% if shape.mask_dtype %}
 using MaskEntry = {{ "u8" if shape.mask_dtype == "bool" else shape.mask_dtype | cuda }};
 {% endif %}

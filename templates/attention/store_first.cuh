@@ -19,7 +19,7 @@ INLINE void store_token(const Params& p, const Item& item, int query) {
   NewPair {{ name }}[{{ size }}_TURNS];
 #pragma unroll
   for (int turn = 0; turn < {{ size }}_TURNS; ++turn) {
-    const Query* from = p.{{ side }}_new + offset_of(p, p.{{ side }}_new_strides, item, query, kv_head(item));
+    const NewElement* from = p.{{ side }}_new + offset_of(p, p.{{ side }}_new_strides, item, query, kv_head(item));
     {{ name }}[turn] = new_{{ name }}(p, item, query, position, from, min(32 * turn + lane(), {{ size }}_SIZE / 2 - 1));
   }
 {% endfor %}

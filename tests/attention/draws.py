@@ -59,7 +59,13 @@ def in_records(dice, spec):
     return replace(spec, head_size=dice.pick([576, 576, 512]), v_size=dice.pick([512, 512, 136]), kv_dtype="fp8_ds_mla")
 
 
-def draw_decode(seed, family, packed=False):
+def with_fp8_queries(dice, spec):
+    halves = ["fp16", "bf16"]
+    types = {"out_dtype": spec.out_dtype or dice.pick(halves), "new_dtype": dice.pick(halves)}
+    return replace(spec, dtype="fp8", kv_dtype="fp8", **types)
+
+
+def draw_decode(seed, family, packed=False, fp8=False):
     dice = Dice(seed)
     pipelined = family in CHIPS
     kv_heads, group = dice.between(1, 2), dice.pick([1, 2, 3, 4, 7, 8, 16, 40])
@@ -89,6 +95,7 @@ def draw_decode(seed, family, packed=False):
             spec, **dice.pick([{"page_size": None, "packed_keys": True}, {"page_size": 16 * dice.between(3, 15)}])
         )
     spec = in_nvfp4(dice, spec) if packed else spec
+    spec = with_fp8_queries(dice, spec) if fp8 else spec
     options = dice.logit_options(spec.num_q_heads) | {"kv_layout": dice.pick(["NHD", "HND"])}
     if not spec.draft_mask and spec.rope_style == "none" and dice.chance(0.2):
         options["causal"] = False
@@ -187,6 +194,10 @@ NARROW_AND_SPARSE = [
 
 def drawn_narrow_or_sparse(seed):
     return NARROW_AND_SPARSE[seed % len(NARROW_AND_SPARSE)](seed, ["wgmma", "mma", "mma"][seed % 3])
+
+
+def drawn_with_fp8_queries(seed):
+    return draw_decode(seed, ["wgmma", "mma", "tcgen05"][seed % 3], fp8=True)
 
 
 KINDS = [

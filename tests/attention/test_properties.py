@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.attention.draws import drawn, drawn_narrow_or_sparse
+from tests.attention.draws import drawn, drawn_narrow_or_sparse, drawn_with_fp8_queries
 from tests.attention.running import check, skip_without
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
@@ -12,7 +12,9 @@ def seeds(draw, quick, in_all):
     return [pytest.param(draw, seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(in_all)]
 
 
-@pytest.mark.parametrize(("draw", "seed"), seeds(drawn, 7, 64) + seeds(drawn_narrow_or_sparse, 2, 28))
+@pytest.mark.parametrize(
+    ("draw", "seed"), seeds(drawn, 7, 64) + seeds(drawn_narrow_or_sparse, 2, 28) + seeds(drawn_with_fp8_queries, 0, 6)
+)
 def test_any_combination_matches_float64(emulated, draw, seed):
     spec, arch, sm_count, case = draw(seed)
     engine = emulated(arch, sm_count)
@@ -20,7 +22,10 @@ def test_any_combination_matches_float64(emulated, draw, seed):
     check(case, engine, op_of(spec).function)
 
 
-@pytest.mark.parametrize(("draw", "seed"), seeds(drawn, 48, 48) + seeds(drawn_narrow_or_sparse, 21, 21))
+@pytest.mark.parametrize(
+    ("draw", "seed"),
+    seeds(drawn, 48, 48) + seeds(drawn_narrow_or_sparse, 21, 21) + seeds(drawn_with_fp8_queries, 12, 12),
+)
 def test_any_combination_matches_float64_on_a_gpu(mirrored, draw, seed):
     spec, _, _, case = draw(seed)
     skip_without(spec.family, mirrored)

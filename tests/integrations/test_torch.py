@@ -226,6 +226,15 @@ def test_tensor_scales_and_an_fp8_result(host):
 
 
 @pytest.mark.slow
+def test_an_fp8_q_gives_bfloat16(host):
+    arguments = decode()
+    arguments |= {name: arguments[name].to(torch.float8_e4m3fn) for name in ("q", *caches())}
+    given = for_op(arguments, host) | {"q_scales": torch.tensor([0.5])}
+    torch.library.opcheck(ops.decode_attention.default, (), given, test_utils="test_faketensor")
+    assert ops.decode_attention(**given).equal(xqajit.decode_attention(**arguments, q_scale=0.5, engine=host))
+
+
+@pytest.mark.slow
 def test_block_scales_are_read_and_written(host):
     caches = {f"{side}_cache": torch.zeros(1, 16, 1, 32, dtype=torch.uint8) for side in "kv"}
     caches |= {f"{side}_block_scales": torch.zeros(1, 16, 1, 4, dtype=torch.uint8) for side in "kv"}

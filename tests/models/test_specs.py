@@ -110,6 +110,12 @@ def test_three_axes_and_narrow_values_arrive_at_the_specs():
     assert {(spec.head_size, spec.v_size) for spec in specs if spec.op in ("decode", "append_kv")} == {(192, 128)}
 
 
+def test_ordinary_heads_with_fp8_queries_write_and_merge_in_bfloat16():
+    specs = xqajit.read_model({"model_type": "llama"}).specs(dtype="fp8")
+    wanted = {xqajit.DecodeSpec(128, 32, 32, "fp8"), xqajit.AppendSpec(128, "bf16", "fp8"), xqajit.MergeSpec()}
+    assert wanted < set(specs)
+
+
 def test_mla_with_fp8_queries_writes_and_merges_in_bfloat16():
     specs = xqajit.read_model({"model_type": "deepseek_v3"}).specs(dtype="fp8")
     assert {xqajit.MlaSpec(128, dtype="fp8"), xqajit.AppendMlaSpec("bf16", "fp8"), xqajit.MergeSpec()} < set(specs)

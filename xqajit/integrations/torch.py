@@ -123,13 +123,17 @@ def _value_size(arguments: Arguments) -> int:
     return arguments["v_cache"].shape[-1] * (1 if arguments.get("v_block_scales") is None else 2)
 
 
+def _attended(arguments: Arguments, size: int) -> Tensor:
+    q = arguments["q"]
+    return _like(q, size, arguments.get("out_dtype") or (torch.bfloat16 if q.dtype.itemsize == 1 else None))
+
+
 def _decoded(arguments: Arguments) -> Tensor:
-    return _like(arguments["q"], _value_size(arguments), arguments.get("out_dtype"))
+    return _attended(arguments, _value_size(arguments))
 
 
 def _mla_decoded(arguments: Arguments) -> Tensor:
-    q = arguments["q"]
-    return _like(q, arguments["v_size"], torch.bfloat16 if q.dtype.itemsize == 1 else None)
+    return _attended(arguments, arguments["v_size"])
 
 
 def _split_qkv(arguments: Arguments) -> tuple[Tensor, ...]:
@@ -167,7 +171,7 @@ _define_attention(
     f"Tensor q, Tensor k_cache, Tensor v_cache, Tensor? seq_lens, {_DECODE}",
     xqajit.decode_attention,
     _decoded,
-    f"{_SERVING}, {_BLOCK_SCALES}, {_PREFIXES}",
+    f"{_SERVING}, {_BLOCK_SCALES}, {_PREFIXES}, {_scales('q')}",
 )
 _define_attention(
     "decode_attention_append",
@@ -175,7 +179,7 @@ _define_attention(
     f"{_DECODE}, {_ROTATION}",
     xqajit.decode_attention,
     _decoded,
-    f"{_SERVING}, {_WRITTEN_BLOCK_SCALES}, {_PREFIXES}",
+    f"{_SERVING}, {_WRITTEN_BLOCK_SCALES}, {_PREFIXES}, {_scales('q')}",
 )
 _define_attention(
     "mla_decode",

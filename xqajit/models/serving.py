@@ -50,8 +50,8 @@ class Serving:
             yield from {"gqa": self._grouped, "mla": self._latent, "rwkv6": self._rwkv6}[layer.kind](layer)
         if layer.kind in ("gqa", "mla") and "prefixes" in self.features:
             yield FindPrefixesSpec()
-        if layer.recurrence:  # only MLA's q may be fp8, and its results are bfloat16
-            yield from layer.recurrence.specs("bfloat16" if dtypes.name_of(self.dtype) in dtypes.FP8 else self.dtype)
+        if layer.recurrence:  # only attention's q may be fp8
+            yield from layer.recurrence.specs(dtypes.in_16_bits(dtypes.name_of(self.dtype)))
 
     def refuse_cache_choices(self, kind: str) -> None:
         self._refuse(kind, "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "features")
@@ -70,13 +70,14 @@ class Serving:
         plain = DecodeSpec(
             *heads, dtype=self.dtype, kv_dtype=self.kv_dtype, page_size=self.page_size, v_size=layer.v_size
         )
+        dtype = dtypes.in_16_bits(plain.dtype)  # q alone may be fp8
         for variant in combinations(plain, options):
             yield from self._row_tiles(variant)
         for rotation in _rotations(layer, "none", own_style, fused_style):
-            yield AppendSpec(layer.head_size, self.dtype, self.kv_dtype, v_size=layer.v_size, **rotation)
+            yield AppendSpec(layer.head_size, dtype, plain.kv_dtype, v_size=layer.v_size, **rotation)
             if rotation["rope_style"] != "none":
-                yield RopeSpec(layer.head_size, self.dtype, **rotation)
-        yield MergeSpec(self.dtype)
+                yield RopeSpec(layer.head_size, dtype, **rotation)
+        yield MergeSpec(dtype)
 
     def _latent(self, layer: Layer) -> Iterator[Spec]:
         assert layer.v_size and layer.expanded_sizes

@@ -11,12 +11,12 @@ class KeysAndValuesSpec(Spec):
     dtype: str
     kv_dtype: str | None  # None is dtype
 
-    def _check_cache(self) -> None:
+    def _check_cache(self, types: tuple[str, ...] = dtypes.HALVES) -> None:
         self._integer("head_size", 8, 512, multiple_of=8)
         if self.v_size is not None:
             self._integer("v_size", 8, 512, multiple_of=8)
         self._set("v_size", None if self.v_size == self.head_size else self.v_size)
-        self._dtype("dtype", dtypes.HALVES)
+        self._dtype("dtype", types)
         self._dtype("kv_dtype", (self.dtype, *dtypes.QUANTIZED, NVFP4), self.dtype)
         stored = FORMATS[self.kv_dtype or self.dtype]
         stored.check_head("head_size", self.head_size)

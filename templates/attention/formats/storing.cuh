@@ -6,7 +6,7 @@ struct NewPair {
 {% for name, side, layout in [("keys", "k", "KeyTile"), ("values", "v", "ValueTile")] %}
   {% set rotates = side == "k" and shape.rope_style != "none" %}
 
-INLINE NewPair new_{{ name }}(const Params& p, const Item& item, int query, int position, const Query* from, int pair) {
+INLINE NewPair new_{{ name }}(const Params& p, const Item& item, int query, int position, const NewElement* from, int pair) {
   const int2 columns = {{ "columns_of_pair(p, pair)" if rotates else "{2 * pair, 2 * pair + 1}" }};
   float2 x = {to_float(from[columns.x]), to_float(from[columns.y])};
   {% if rotates %}

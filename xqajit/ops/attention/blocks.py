@@ -170,9 +170,9 @@ class Skipping(Block):
 
 @feature("fused_append", lambda shape: shape.append)
 class NewTokens(Block):
-    k_new: View | None = member("const Query*")
+    k_new: View | None = member("const NewElement*")
     k_new_strides: Strides = member("i64", 3)
-    v_new: View | None = member("const Query*")
+    v_new: View | None = member("const NewElement*")
     v_new_strides: Strides = member("i64", 3)
 
 

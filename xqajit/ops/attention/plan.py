@@ -30,7 +30,7 @@ def _plan(shape: AttentionShape, arch: Arch) -> Plan:
         "shape": shape,
         "tiling": tiling,
         "times": times_of(tiling),
-        "types": [shape.q_dtype, *shape.cache.types, shape.out_dtype],
+        "types": [shape.q_dtype, *shape.cache.types, shape.out_dtype, shape.new_dtype],
         "variant": shape.variant and lower(shape.variant),
         "copies_whole_lines": not shape.tokens.scattered,  # In a list of slots, a line's rest is another token's.
         "most_drafts": MOST_DRAFT_TOKENS,

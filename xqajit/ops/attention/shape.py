@@ -65,13 +65,17 @@ class AttentionShape:
     alibi: bool = False
     rope_style: str = "none"
     mrope: bool = False
-    append: bool = False
+    new_dtype: str | None = None  # The kernel takes new tokens of this type.
     draft_mask: bool = False
     mask_dtype: str | None = None
     variant: TypedVariant | None = None
     skip_softmax: bool = False
     batch_invariant: bool = False
     joins_prefixes: bool = False  # A sequence starts behind the tokens that the prefix pass has covered.
+
+    @property
+    def append(self) -> bool:
+        return self.new_dtype is not None
 
     @property
     def fp8_output(self) -> bool:

@@ -43,7 +43,7 @@ class SharingSpec(AttentionSpec):
             return replace(shape, joins_prefixes=self.prefixes)
         widest = row_tile_for(MOST_QUERIES, shape.value_size)
         # The launches that carry on add the sink, store the new tokens and round the result.
-        left_out: dict[str, Any] = {"sinks": False, "append": False, "takes_beams": False}
+        left_out: dict[str, Any] = {"sinks": False, "new_dtype": None, "takes_beams": False}
         return replace(shape, tokens=GROUPS, row_tile=widest, out_dtype="float32", **left_out)
 
 

@@ -12,7 +12,7 @@ from xqajit.ops.attention import blocks
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE, Attention, launch_attention, page_table_for
 from xqajit.ops.attention.queries import Queries, group_queries, log_sum_exp
 from xqajit.ops.attention.sharing import checked_prefixes, rows_can_share
-from xqajit.ops.decode.spec import DecodeSpec
+from xqajit.ops.decode.spec import DecodeSpec, halves_beside
 from xqajit.ops.kv_cache import KvCache, kv_cache
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.head_groups import checked_rope
@@ -67,13 +67,14 @@ def decode_attention(
     lse: Array | None = None,
     return_lse: bool = False,
     prefixes: Array | None = None,
+    q_scale: float | Array | None = None,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
     """Computes attention over a KV cache, for decode, draft verification and prefill, alone or mixed in one batch.
 
     Args:
-        q: `[B, Hq, D]`; `[B, S, Hq, D]` for S tokens each; or `[T, Hq, D]` with `q_offsets`. float16 or bfloat16.
-            Query head h uses KV head `h // (Hq/Hkv)`.
+        q: `[B, Hq, D]`; `[B, S, Hq, D]` for S tokens each; or `[T, Hq, D]` with `q_offsets`. float16 or bfloat16,
+            or e4m3 over an e4m3 cache. Query head h uses KV head `h // (Hq/Hkv)`.
         k_cache, v_cache: `[pages, page_size, Hkv, D]`, in q's type, e4m3, e5m2 or int8. Values may have a size of
             their own, which the result then has.
         seq_lens: int32 `[B]`, including this call's query tokens, which come last. 0 is padding, and gives zeros.
@@ -84,6 +85,7 @@ def decode_attention(
         kv_dtype: What a uint8 cache holds; e4m3 by default. With "nvfp4" its last axis is `D / 2`.
         scale: Multiplies q·k; `D**-0.5` by default.
         k_scale, v_scale: real = stored × scale, below 16 bits. A float, or float32 `[1]`, `[Hkv]` or `[B, Hkv]`.
+        q_scale: The same for an e4m3 q. A float, or float32 `[1]`.
         k_block_scales, v_block_scales: For "nvfp4", e4m3 or uint8 like the caches, with a last axis of `D / 16`.
         causal: If False, a query sees all `seq_len` keys.
         fewer_keys: A sequence may have fewer keys than queries, as always with `kv_offsets`. Its first rows are zeros.
@@ -100,6 +102,7 @@ def decode_attention(
         beam_indices: int32 `[requests, W, capacity]`, with B = requests × W: the beam that holds each token.
         prompt_lens: int32 `[requests]`, the first tokens that all beams read from beam 0.
         k_new, v_new: Like q, with Hkv heads. They are stored in each sequence's last slots, and attended to.
+            Beside an e4m3 q they are float16 or bfloat16.
         rope, positions: Rotates q and `k_new`, by their own positions or by these, which have q's leading axes.
             For a `rope` with axes, an axis of 3 may come before those.
         skip_softmax: A factor f. Skips the values of tiles whose weights are all below `f / seq_len` of the largest.
@@ -108,6 +111,7 @@ def decode_attention(
         variant, variant_args: Your own score and mask functions, and the numbers and arrays that they take.
         family: "auto", "mma", "wgmma" or "tcgen05".
         out, out_scale: q's shape, in q's type or in fp8 with its scale. It may be q itself.
+            For an e4m3 q it may have either 16-bit type, and is bfloat16 by default.
         lse: Receives the natural log of each row's softmax sum: float32, q's shape without D, with any strides.
         return_lse: Returns `(out, lse)`.
         prefixes: From `find_prefixes`. Sequences then read the pages that they share once.
@@ -115,7 +119,9 @@ def decode_attention(
 
     A bad length, page or offset on the device makes that sequence's result NaN.
     """
-    q = array("q", q, dtypes.HALVES)
+    q = array("q", q, (*dtypes.QUERIES, "uint8"))
+    dtype = checks.stored_type(q)
+    halves = halves_beside(dtype)
     queries, (heads, size) = group_queries(q, q_offsets, max_q_len, draft_mask), q.shape[-2:]
     causal, appends = checks.flag("causal", causal), k_new is not None
     if not causal:
@@ -136,16 +142,15 @@ def decode_attention(
         raise InputError("fewer_keys cannot go with k_new or draft_mask: their tokens are keys")
 
     packed, scales = kv_offsets is not None, (k_block_scales, v_block_scales)
-    cache = kv_cache(
-        k_cache, v_cache, kv_layout, kv_dtype, q.dtype, written=appends, packed=packed, block_scales=scales
-    )
+    _require_fp8_cache(dtype, k_cache, kv_dtype)
+    cache = kv_cache(k_cache, v_cache, kv_layout, kv_dtype, dtype, written=appends, packed=packed, block_scales=scales)
     cache.require_key_size(size, "q")
     page_size, kv_heads, v_size = cache.k.shape[1], cache.heads, cache.value_size
     table, starts = _addressing(queries, cache.k, page_table, kv_offsets)
     queries, beams = _beams(queries, beam_indices, prompt_lens)
     if v_size != size and v_size % 8:
         raise InputError(f"v_cache has shape {list(cache.v.shape)}; its last axis must be a multiple of 8")
-    out = queries.output(call, out, (q.dtype, *dtypes.FP8, "uint8"), heads, v_size)
+    out = queries.output(call, out, (*halves, *dtypes.FP8, "uint8"), heads, v_size)
     lse = log_sum_exp(call, lse, return_lse, q.shape[:-1])
     call.allow_in_place(out, q)
     drafts = queries.drafts(draft_mask, draft_positions)
@@ -171,11 +176,12 @@ def decode_attention(
             or not rows_can_share(queries, heads // max(kv_heads, 1), v_size)
         ):
             shared = None
+    new = _new_tokens(queries, halves, cache, k_new, v_new)
     spec = DecodeSpec(
         size,
         heads,
         kv_heads,
-        dtype=q.dtype,
+        dtype=dtype,
         kv_dtype=cache.format.dtype,
         page_size=page_size if table else None,
         beam_width=queries.beam_width,
@@ -192,6 +198,7 @@ def decode_attention(
         variant_args=varied.types,
         family=family,
         prefixes=shared is not None,
+        new_dtype=new.k_new.dtype if new.k_new else None,
     ).for_queries(queries.most)
     attention = Attention(
         queries=queries,
@@ -218,6 +225,7 @@ def decode_attention(
         k_scale=key_scale, v_scale=value_scale, k_scale_step=key_step, v_scale_step=value_step
     )
     result_scale = blocks.OutScale(out_scale=checks.scale("out_scale", out_scale, checks.stored_type(out)))
+    query_scale = blocks.QueryScale(q_scale=checks.scale("q_scale", q_scale, dtype))
     features = [
         beams,
         drafts,
@@ -229,9 +237,10 @@ def decode_attention(
         blocks.Lookahead(lookahead=checks.optional_count("lookahead", lookahead, lowest=0) or 0),
         _alibi(alibi_slopes, queries, heads),
         blocks.Skipping(skip_factor=skip_factor) if skip_factor else None,
-        _new_tokens(queries, q.dtype, cache, k_new, v_new) if spec.fused_append else None,
+        new if spec.fused_append else None,
         cache_scales if cache.format.scaled else None,
-        result_scale if spec.out_dtype else None,
+        query_scale if dtype in dtypes.FP8 else None,
+        result_scale if spec.out_dtype in dtypes.FP8 else None,
     ]
     launch_attention(call, spec, attention, features)
     return (out, lse) if lse and return_lse else out
@@ -240,6 +249,13 @@ def decode_attention(
 def _require(name: str, value: object, needed: str, needed_value: object) -> None:
     if value is not None and needed_value is None:
         raise InputError(f"{name} has no meaning without {needed}")
+
+
+def _require_fp8_cache(dtype: str, k_cache: object, kv_dtype: object) -> None:
+    if dtype in dtypes.FP8 and isinstance(k_cache, View):
+        stored = checks.stored_type(k_cache) if kv_dtype is None else dtypes.name_of(kv_dtype)
+        if stored != dtype:
+            raise InputError(f"q has type {dtype}, which needs a k_cache of that type, not {stored}")
 
 
 def _refuse_without_positions(**options: object) -> None:
@@ -303,10 +319,12 @@ def _beams(queries: Queries, beam_indices: object, prompt_lens: object) -> tuple
     return queries.in_beams(width), beams
 
 
-def _new_tokens(queries: Queries, dtype: str, cache: KvCache, k_new: object, v_new: object) -> blocks.NewTokens:
+def _new_tokens(
+    queries: Queries, types: Sequence[str], cache: KvCache, k_new: object, v_new: object
+) -> blocks.NewTokens:
     """A kernel that rotates has this block also where a call appends nothing."""
-    k = None if k_new is None else queries.like("k_new", k_new, [dtype], cache.heads, cache.key_size)
-    v = None if v_new is None else queries.like("v_new", v_new, [dtype], cache.heads, cache.value_size)
+    k = None if k_new is None else queries.like("k_new", k_new, types, cache.heads, cache.key_size)
+    v = None if k is None else queries.like("v_new", v_new, [k.dtype], cache.heads, cache.value_size)
     return blocks.NewTokens(k_new=k, k_new_strides=queries.strides(k), v_new=v, v_new_strides=queries.strides(v))
 
 

@@ -59,10 +59,11 @@ def build(
     shared = share_pages(rng, requests, paging) if spec.prefixes else {}
     heads, size, kv_dtype = spec.num_kv_heads, spec.head_size, spec.kv_dtype or spec.dtype
     sizes = {"k": size, "v": spec.v_size or size}
+    shape = spec.shape()
     live = [_live_tokens(requests, index, spec.fused_append, options) for index in range(len(lens))]
     arguments: dict[str, Any] = requests.arguments() | {
         "q": random_values(rng, (*requests.leading, spec.num_q_heads, size), spec.dtype),
-        "out": poison((*requests.leading, spec.num_q_heads, sizes["v"]), dtypes.NUMPY[spec.out_dtype or spec.dtype]),
+        "out": poison((*requests.leading, spec.num_q_heads, sizes["v"]), dtypes.NUMPY[shape.out_dtype]),
         "page_table": paging.table,
         "batch_invariant": spec.batch_invariant,
         "family": spec.family,
@@ -77,11 +78,13 @@ def build(
         arguments |= stored(
             side, cache.swapaxes(-3, -2).copy() if options.get("kv_layout") == "HND" else cache, kv_dtype
         )
-        if spec.fused_append:
-            arguments[f"{side}_new"] = random_values(rng, (*requests.leading, heads, side_size), spec.dtype)
-    if (cache_format := spec.shape().cache).scaled:
+        if shape.new_dtype:
+            arguments[f"{side}_new"] = random_values(rng, (*requests.leading, heads, side_size), shape.new_dtype)
+    if (cache_format := shape.cache).scaled:
         arguments["k_scale"] = 0.75 * unit_of(kv_dtype)
         arguments["v_scale"] = np.linspace(1, 2, heads, dtype=np.float32) * unit_of(kv_dtype)
+    if spec.dtype in dtypes.FP8:
+        arguments["q_scale"] = np.array([1.25], np.float32)
     if width > 1:
         arguments["beam_indices"] = rng.integers(width, size=(len(lens) // width, width, max(lens)), dtype=np.int32)
         arguments["prompt_lens"] = np.array([2 * length // 3 for length in lens[::width]], np.int32)
@@ -90,14 +93,14 @@ def build(
     if spec.mrope:
         positions = rng.integers(10**6, size=requests.leading)
         arguments["rope"], arguments["positions"] = over_axes(arguments["rope"], positions, spec.mrope)
-    if spec.out_dtype:
+    if shape.fp8_output:
         arguments["out_scale"] = 1 / 64
     if spec.skip_softmax:
         arguments["skip_softmax"] = 1e-3
     arguments |= sample_arguments(rng, spec.variant, spec.variant_args) | shared | options
     before = {side: cache.copy() for side, cache in Reference(**arguments).caches.items()}
     moved = 2 * arguments["q"].nbytes + sum(map(len, live)) * heads * sum(map(cache_format.token_bytes, sizes.values()))
-    return Case(name, arguments, partial(_error, spec, before), TOLERANCE[spec.out_dtype or spec.dtype], moved)
+    return Case(name, arguments, partial(_error, spec, before), TOLERANCE[shape.out_dtype], moved)
 
 
 def _live_tokens(requests: Requests, index: int, appends: bool, options: dict[str, Any]) -> range:

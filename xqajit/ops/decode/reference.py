@@ -60,7 +60,8 @@ class Reference:
         if self._sees(sequence) is not None:
             key_at[-len(q) :] = query_at
         edit = edit_by(get, sequence, query_at, key_at)
-        return attend(q, k, v, get("scale", q.shape[-1] ** -0.5), bias, get("softcap"), get("sinks"), edit)
+        scale = get("scale", q.shape[-1] ** -0.5) * self._scale("q_scale").item()
+        return attend(q, k, v, scale, bias, get("softcap"), get("sinks"), edit)
 
     def _sources(self, sequence: int) -> int | np.ndarray:
         """Returns the sequence that holds each token."""

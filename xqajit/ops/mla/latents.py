@@ -19,7 +19,7 @@ class LatentQuery:
 
     @classmethod
     def of(cls, q: object) -> "LatentQuery":
-        types = (*dtypes.HALVES, "float8_e4m3", "uint8")
+        types = (*dtypes.QUERIES, "uint8")
         if not isinstance(q, tuple):
             return cls(array("q", q, types), None)
         if len(q) != 2:

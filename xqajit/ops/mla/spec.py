@@ -23,7 +23,7 @@ class LatentSpec(AttentionSpec):
         self._integer("num_q_heads", 1, MOST_Q_HEADS)
         self._integer("head_size", 8, 576, multiple_of=8)
         self._integer("v_size", 8, min(self.head_size, 512), multiple_of=8)
-        self._dtype("dtype", (*dtypes.HALVES, "float8_e4m3"))
+        self._dtype("dtype", dtypes.QUERIES)
         self._dtype("kv_dtype", (self.out_dtype, *dtypes.QUANTIZED, RECORDS), self.dtype)
         FORMATS[self.kv_dtype or self.dtype].check_head("head_size", self.head_size)
         self._check_page_size()
@@ -31,7 +31,7 @@ class LatentSpec(AttentionSpec):
 
     @property
     def out_dtype(self) -> str:
-        return self.dtype if self.dtype in dtypes.HALVES else "bfloat16"
+        return dtypes.in_16_bits(self.dtype)
 
     def _shape(self, tokens: TokenSource, batch_invariant: bool = False) -> AttentionShape:
         return AttentionShape(

@@ -17,7 +17,7 @@ INLINE NewPair encode_pair(u32 number, float2 x, float cache_scale) {
 }
 {% for name, side, layout in [("key", "k", "KeyTile"), ("value", "v", "ValueTile")] %}
 
-INLINE NewPair new_{{ name }}s(const Params& p, const Item& item, int query, int position, const Query* from, int number) {
+INLINE NewPair new_{{ name }}s(const Params& p, const Item& item, int query, int position, const NewElement* from, int number) {
   const auto element = [&](int column) {
   {% if side == "k" and shape.rope_style != "none" %}
     return rotated_element(from, column, p.rotary_pairs, [&](int pair) { return rotation_of(p, item, query, position, pair); });
