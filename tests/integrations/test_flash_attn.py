@@ -119,6 +119,65 @@ def test_offsets_of_new_keys_without_any_as_sglang_passes_them(fa):
         assert_rows(out[rows], lse[:, rows], reference(q[rows], *keys, causal=True))
 
 
+def test_sglangs_keywords(fa):
+    q, (k, v), sinks, lengths = random(2, 1, 4, 16), random(2, 2, 9, 2, 16), torch.rand(4), ints(9, 4)
+    plan = flash_attn.get_scheduler_metadata(batch_size=2, num_heads=4, cache_seqlens=lengths)
+    given = {"ver": 3, "max_seqlen_k": 9, "scheduler_metadata": plan, "score_mod": None, "rel_bias_presheared": False}
+    out, lse = fa.cached(q, k, v, cache_seqlens=lengths, sinks=sinks, **given)
+    assert_rows(out[1], lse[1], reference(q[1], k[1, :4], v[1, :4], s_aux=sinks))
+    out, lse = fa.cached(None, None, v, qv=q, only_qv=True, cache_seqlens=lengths)
+    assert_rows(out[1], lse[1], reference(q[1], v[1, :4], v[1, :4]))
+
+
+def test_the_packed_calls(fa):
+    qkv, q, at = random(1, 4, 3, 2, 16), random(1, 4, 4, 16), ints(0, 4)
+    kv, given = qkv[:, :, 1:], {"window_size": torch.tensor([1, 2]), "return_attn_probs": True, "engine": fa.engine}
+    joined = torch.cat([q, kv.flatten(2, 3)], 2)
+    for own, (out, lse, dropped) in [
+        (qkv[0, :, 0], flash_attn.flash_attn_qkvpacked_func(qkv, 0.0, 0.3, **given)),
+        (qkv[0, :, 0], flash_attn.flash_attn_varlen_qkvpacked_func(qkv[0], at, 4, 0.0, 0.3, **given)),
+        (q[0], flash_attn.flash_attn_qkvpacked_func(joined, softmax_scale=0.3, num_heads_q=4, **given)),
+        (q[0], flash_attn.flash_attn_kvpacked_func(q, kv, 0.0, 0.3, **given)),
+        (q[0], flash_attn.flash_attn_varlen_kvpacked_func(q[0], kv[0], at, at, 4, 4, 0.0, 0.3, **given)),
+    ]:
+        assert_rows(out.squeeze(0), lse.squeeze(0), reference(own, *kv[0].unbind(1), False, (1, 2), 0.3))
+        assert not dropped.numel()
+    with pytest.raises(xqajit.InputError, match="must have size 2"):
+        flash_attn.flash_attn_kvpacked_func(q, qkv)
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True, "attention_chunk": 4}, {"window_size": (3, 1)}])
+@pytest.mark.parametrize("table", [None, ints([2, 0], [1, 5], [3, 3], [4, 4], [4, 4], [4, 4])])
+def test_a_left_padded_cache(fa, options, table):
+    """The last three sequences have a bad start, a bad length, and no tokens."""
+    q, (k, v), caches = random(6, 2, 4, 16), random(2, 6, 1, 2, 16), random(2, 6, 32 if table is None else 16, 2, 16)
+    pages = torch.arange(6)[:, None] if table is None else table
+    held, pads = ints(31, 20, 6, 3, 32, -1), ints(3, 17, 6, 9, 5, 2)
+    for row, pad in zip(pages[:3], pads, strict=False):
+        caches[:, row[0], :pad] = torch.nan
+    out, lse = fa.cached(q, *caches, k, v, cache_seqlens=held, cache_leftpad=pads, block_table=table, **options)
+    for b in range(3):
+        keys = [tokens_of(x, pages[b], held[b] + 1)[pads[b] :] for x in caches]
+        assert keys[0][-1:].equal(k[b].double())
+        assert_rows(out[b], lse[b], reference(q[b], *keys, **options))
+    assert out[3:5].isnan().all() and not out[5].any()
+
+
+@pytest.mark.parametrize("keys", ["packed", "paged", "rows"])
+def test_unused_queries_are_zeros(fa, keys):
+    q, (k, v), slopes = random(13, 4, 16), random(2, 4, 16, 2, 16), torch.rand(4, 4)
+    at, used, lengths = ints(0, 6, 8, 10, 13), ints(1, 3, 0, 3), ints(9, 9, 9, 16)
+    given = {"seqused_q": used, "seqused_k": lengths, "max_seqlen_q": 3, "alibi_slopes": slopes, "causal": True}
+    if keys == "packed":
+        out, lse = fa.varlen(q, k.flatten(0, 1), v.flatten(0, 1), at, ints(0, 16, 32, 48, 64), **given)
+    else:
+        out, lse = fa.varlen(q, k, v, at, page_table=ints([0], [1], [2], [3]) if keys == "paged" else None, **given)
+    for b, rows in [(0, slice(0, 1)), (3, slice(10, 13))]:
+        own = k[b, : lengths[b]], v[b, : lengths[b]]
+        assert_rows(out[rows], lse[:, rows], reference(q[rows], *own, causal=True, alibi_slopes=slopes[b]))
+    assert not out[1:6].any() and not out[8:10].any() and out[6:8].isnan().all()
+
+
 def test_slopes_for_each_sequence_and_a_head_that_is_no_multiple_of_8(fa):
     q, (k, v), slopes = random(2, 3, 4, 12), random(2, 2, 9, 2, 12), torch.rand(2, 4)
     out, lse = fa.dense(q, k, v, alibi_slopes=slopes)
@@ -356,14 +415,17 @@ NEW = {"k": random(2, 1, 2, 16), "v": random(2, 1, 2, 16)}
     ("call", "options", "message"),
     [
         ("dense", {"dropout_p": 0.1}, "dropout_p"),
-        ("dense", {"return_attn_probs": True}, "return_attn_probs"),
+        ("dense", {"window_size": ints(1, 1).to("meta")}, "window_size is on meta"),
+        ("dense", {"sinks": torch.zeros(4), "s_aux": torch.zeros(4)}, "s_aux and sinks are names of one"),
+        ("dense", {"only_qv": True}, "only_qv has no meaning without qv"),
+        ("dense", {"score_mod": print}, "score_mod is not supported"),
         ("dense", {"s_aux": torch.zeros(4, requires_grad=True)}, "s_aux requires gradients"),
         ("dense", {"window_size": 4}, "window_size"),
         ("dense", {"softcap": -1.0}, "softcap"),
         ("dense", {"cp_world_size": 2}, "cp_world_size"),
         ("dense", {"window": 4}, "no argument 'window'"),
         ("dense", {"out": torch.empty(2, 1, 4, 16)}, "out is"),
-        ("cached", {"cache_leftpad": ints(0, 0)}, "cache_leftpad"),
+        ("cached", {"cache_leftpad": ints(0)}, "cache_leftpad is"),
         ("cached", {"cache_seqlens": 17}, "cache_seqlens=17"),
         ("cached", {"cache_seqlens": torch.tensor([1, 2])}, "cache_seqlens is torch.int64"),
         ("cached", TABLES, "rotary_cos has no meaning without k"),

@@ -1,161 +1,28 @@
-"""FlashAttention's three inference calls on our kernels, so that switching is a change of import.
+"""FlashAttention's inference calls on our kernels, so that switching is a change of import.
 
-They have FlashAttention 2's positional order, and take by keyword what FlashAttention 3 and vLLM's fork add.
+They have FlashAttention 2's positional order, and take by keyword what FlashAttention 3, vLLM and SGLang add.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Unpack
+from xqajit.integrations.flash_attn.calls import (
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+    get_scheduler_metadata,
+)
+from xqajit.integrations.flash_attn.packed import (
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+)
 
-import torch
-from torch import Tensor
-
-from xqajit.errors import InputError
-from xqajit.integrations.flash_attn import arguments, cache, rotary
-from xqajit.integrations.flash_attn.arguments import Keywords, Options, Tokens, dense_rows
-from xqajit.integrations.flash_attn.attend import Result, attend
-from xqajit.integrations.flash_attn.cache import Keys
-
-__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
-
-
-def flash_attn_func(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    dropout_p: float = 0.0,
-    softmax_scale: float | None = None,
-    causal: bool = False,
-    window_size: Sequence[int] | None = (-1, -1),
-    softcap: float = 0.0,
-    alibi_slopes: Tensor | None = None,
-    deterministic: bool = False,
-    return_attn_probs: bool = False,
-    *,
-    return_softmax_lse: bool = False,
-    **keywords: Unpack[Keywords],
-) -> Result:
-    """Computes attention over dense arrays, as FlashAttention's function of this name does.
-
-    q is `[B, S, Hq, D]`, k `[B, Skv, Hkv, D]` and v `[B, Skv, Hkv, Dv]`. The log-sum-exp is `[B, Hq, S]`.
-    """
-    arguments.refuse_training(dropout_p, return_attn_probs)
-    arguments.require_tensors(4, q=q, k=k, v=v)
-    options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
-    return attend(Tokens.of_queries(q, None, None), Keys(dense_rows(k), dense_rows(v)), options)
-
-
-def flash_attn_varlen_func(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor | None = None,
-    max_seqlen_q: int | Tensor | None = None,
-    max_seqlen_k: int | Tensor | None = None,
-    dropout_p: float = 0.0,
-    softmax_scale: float | None = None,
-    causal: bool = False,
-    window_size: Sequence[int] | None = (-1, -1),
-    softcap: float = 0.0,
-    alibi_slopes: Tensor | None = None,
-    deterministic: bool = False,
-    return_attn_probs: bool = False,
-    block_table: Tensor | None = None,
-    *,
-    seqused_k: Tensor | None = None,
-    page_table: Tensor | None = None,
-    return_softmax_lse: bool = False,
-    **keywords: Unpack[Keywords],
-) -> Result:
-    """Computes attention over sequences of several lengths, as FlashAttention's function of this name does.
-
-    q is `[total, Hq, D]`; k and v are packed likewise, or paged with a table. The log-sum-exp is `[Hq, total]`.
-    """
-    arguments.refuse_training(dropout_p, return_attn_probs)
-    options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords)
-    arguments.require_tensors(1, cu_seqlens_q=cu_seqlens_q)
-    queries, table = Tokens.of_queries(q, cu_seqlens_q, max_seqlen_q), arguments.table(block_table, page_table)
-    offsets = arguments.integers("cu_seqlens_k", cu_seqlens_k, queries.sequences + 1)
-    lengths = arguments.integers("seqused_k", seqused_k, queries.sequences)
-    if offsets is None and lengths is None:
-        raise InputError("the keys' lengths are missing; give cu_seqlens_k or seqused_k")
-    packed = table is None and offsets is not None
-    arguments.require_tensors(3 if packed else 4, k=k, v=v)
-    if packed:
-        longest = arguments.bound(max_seqlen_k, k)
-        return attend(queries, Keys(dense_rows(k), dense_rows(v), lengths, offsets=offsets, longest=longest), options)
-    if lengths is None and offsets is not None:
-        lengths = offsets.diff()
-    return attend(queries, Keys(k, v, lengths, table), options)
-
-
-def flash_attn_with_kvcache(
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    k: Tensor | None = None,
-    v: Tensor | None = None,
-    rotary_cos: Tensor | None = None,
-    rotary_sin: Tensor | None = None,
-    cache_seqlens: int | Tensor | None = None,
-    cache_batch_idx: Tensor | None = None,
-    cache_leftpad: Tensor | None = None,
-    block_table: Tensor | None = None,
-    softmax_scale: float | None = None,
-    causal: bool = False,
-    window_size: Sequence[int] | None = (-1, -1),
-    softcap: float = 0.0,
-    rotary_interleaved: bool = True,
-    alibi_slopes: Tensor | None = None,
-    num_splits: int = 0,
-    return_softmax_lse: bool = False,
-    *,
-    page_table: Tensor | None = None,
-    cu_seqlens_q: Tensor | None = None,
-    cu_seqlens_k_new: Tensor | None = None,
-    max_seqlen_q: int | Tensor | None = None,
-    rotary_seqlens: Tensor | None = None,
-    **keywords: Unpack[Keywords],
-) -> Result:
-    """Attends to a cache, after storing `k` and `v` behind its first `cache_seqlens` tokens."""
-    if cache_leftpad is not None:
-        raise InputError("cache_leftpad is not supported; start each sequence at the cache's first token")
-    options = Options.of(
-        softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse, keywords, num_splits
-    )
-    queries = Tokens.of_queries(q, cu_seqlens_q, max_seqlen_q)
-    arguments.require_tensors(4, k_cache=k_cache, v_cache=v_cache)
-    arguments.refuse_gradients(q=q, k=k, v=v, k_cache=k_cache, v_cache=v_cache)
-    table = arguments.table(block_table, page_table)
-    arguments.require_device(q, block_table=table, cache_seqlens=cache_seqlens, cache_batch_idx=cache_batch_idx)
-    keys = cache.select(k_cache, v_cache, table, cache_batch_idx, cache_seqlens, queries.sequences)
-    if rotary_cos is None:
-        arguments.refuse_without("rotary_cos", rotary_sin=rotary_sin, rotary_seqlens=rotary_seqlens)
-    if k is None:  # SGLang passes cu_seqlens_k_new all the same, and FlashAttention 3 does not read it
-        arguments.refuse_without("k", v=v, rotary_cos=rotary_cos)
-        return attend(queries, keys, options)
-
-    if v is None or cache_seqlens is None or keys.lengths is None:
-        raise InputError("k needs v, and cache_seqlens to say where they go")
-    new = cache.new_keys(k, v, cu_seqlens_k_new, keys, queries.sequences)
-    arguments.require_device(q, k=k, k_cache=k_cache, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
-    if not queries.sequences:
-        return attend(queries, keys, options)
-    if rotary_cos is not None:
-        arguments.require_device(q, rotary_cos=rotary_cos, rotary_sin=rotary_sin, rotary_seqlens=rotary_seqlens)
-        starts = arguments.integers("rotary_seqlens", rotary_seqlens, queries.sequences)
-        turn = rotary.Tables.of(rotary_cos, rotary_sin, rotary_interleaved, keys.lengths if starts is None else starts)
-        queries, new = turn(queries, advancing=options.is_local), turn(new, advancing=True)
-    if _is_one_step(queries, new, keys, options):
-        return attend(queries, replace(keys, lengths=keys.lengths + k.shape[1]), options, k_new=new.x, v_new=v)
-    longer = cache.extended(keys, new)
-    attend(queries, longer, replace(options, engine=options.engine.checker()))  # so that a refused call stores nothing
-    cache.append(keys, new, v, options.engine)
-    return attend(queries, longer, options)
-
-
-def _is_one_step(queries: Tokens, new: Tokens, keys: Keys, options: Options) -> bool:
-    """Tells whether the attention kernel can store the new tokens itself, which it does for one with each query."""
-    alike = queries.offsets is None and new.offsets is None and new.x.shape[1] == queries.x.shape[1]
-    return alike and keys.is_native and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
+    "get_scheduler_metadata",
+]

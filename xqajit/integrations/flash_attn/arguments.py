@@ -13,6 +13,8 @@ from xqajit.integrations.stand_in_checks import require_scalars
 from xqajit.jit.engine import Engine, default_engine
 from xqajit.ops import checks
 
+Window = Sequence[int | Tensor | None] | Tensor | None
+
 
 class Keywords(TypedDict, total=False):
     """What all three calls take by keyword."""
@@ -23,21 +25,31 @@ class Keywords(TypedDict, total=False):
     k_descale: Tensor | None
     v_descale: Tensor | None
     attention_chunk: int
+    only_qv: bool
     s_aux: Tensor | None
+    sinks: Tensor | None  # SGLang's name
+    learnable_sink: Tensor | None  # FlashAttention 4's name
     out: Tensor | None
     engine: Engine | None
 
 
 # They steer FlashAttention's own kernels. Only num_splits=1 promises something about the result.
-_HINTS = frozenset({"fa_version", "num_splits", "pack_gqa", "scheduler_metadata", "sm_margin"})
+_HINTS = frozenset(
+    (
+        *("fa_version", "max_seqlen_k", "min_seqlen_k", "num_splits", "pack_gqa", "rel_bias_prep_cache"),
+        *("scheduler_metadata", "sm_margin", "ver"),
+    )
+)
 # Features that we lack. Servers pass them all the same, turned off by None or by these values.
-_OFF = {"cp_world_size": 1, "cp_rank": 0} | dict.fromkeys(
+_OFF = {"cp_world_size": 1, "cp_rank": 0, "rel_bias_presheared": False} | dict.fromkeys(
     (
         *("aux_tensor_leading_dims", "aux_tensors", "block_sparse_tensors", "cp_tot_seqused_k", "dynamic_causal"),
-        *("gather_kv_indices", "gather_kv_valid_length", "mask_mod", "output_scale", "seqused_q"),
+        *("gather_kv_indices", "gather_kv_valid_length", "mask_mod", "output_scale"),
+        *("aux_scalars", "rel_bias", "score_mod", "sfk", "sfq", "sfv"),
     )
 )
 _TAKEN = _HINTS | Keywords.__optional_keys__
+_SINKS, _QV = frozenset({"s_aux", "sinks", "learnable_sink"}), frozenset({"qv", "q_v"})
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,12 @@ class Options:
     alibi_slopes: Tensor | None
     sinks: Tensor | None
     qv: Tensor | None
+    only_qv: bool
     q_descale: Tensor | None
     k_descale: Tensor | None
     v_descale: Tensor | None
     out: Tensor | None
-    return_lse: bool
+    results: int  # the output, then the log-sum-exp, then dropout's mask
     unsplit: bool  # deterministic modes rely on num_splits=1 for bits that depend on no other token
     engine: Engine
 
@@ -64,10 +77,10 @@ class Options:
         cls,
         scale: float | None,
         causal: bool,
-        window_size: Sequence[int] | None,
+        window_size: Window,
         softcap: float | None,
         alibi_slopes: Tensor | None,
-        return_lse: bool,
+        results: int,
         keywords: Keywords,
         num_splits: object = None,
     ) -> Self:
@@ -77,13 +90,11 @@ class Options:
                 raise InputError(f"there is no argument {name!r}")
             if name in given and not (isinstance(given[name], int) and given[name] == _OFF[name]):
                 raise InputError(f"{name} is not supported; it must be {_OFF[name]}")
-        if "qv" in given and "q_v" in given:
-            raise InputError("qv and q_v are two names of one argument; give one")
         for name in given.keys() & {"qv", "q_v", "q_descale", "k_descale", "v_descale", "out"}:
             require_tensors(None, **{name: given[name]})
         if not isinstance(engine := given.get("engine") or default_engine(), Engine):
             raise InputError(f"engine={engine!r} must be an xqajit.Engine")
-        require_scalars(causal=causal, return_softmax_lse=return_lse)
+        require_scalars(causal=causal, only_qv=given.get("only_qv"))
         left, right = _window(window_size)
         num_splits = given.get("num_splits", num_splits)
         return cls(
@@ -94,13 +105,14 @@ class Options:
             chunk=checks.integer("attention_chunk", given.get("attention_chunk", 0), 0) or None,
             softcap=None if softcap is None else checks.real("softcap", softcap) or None,
             alibi_slopes=alibi_slopes,
-            sinks=given.get("s_aux"),
-            qv=given.get("qv", given.get("q_v")),
+            sinks=_one_of(given, _SINKS),
+            qv=_one_of(given, _QV),
+            only_qv=bool(given.get("only_qv")),
             q_descale=given.get("q_descale"),
             k_descale=given.get("k_descale"),
             v_descale=given.get("v_descale"),
             out=given.get("out"),
-            return_lse=bool(return_lse),
+            results=results,
             unsplit=num_splits is not None and checks.integer("num_splits", num_splits, -1) == 1,
             engine=engine,
         )
@@ -111,11 +123,29 @@ class Options:
         return (self.left, self.right, self.chunk) != (None, None, None)
 
 
-def _window(size: Sequence[int | None] | None) -> list[int | None]:
+def _one_of(given: dict[str, Any], names: frozenset[str]) -> Any:
+    found = given.keys() & names
+    if len(found) > 1:
+        raise InputError(f"{' and '.join(sorted(found))} are names of one argument; give one")
+    return given[found.pop()] if found else None
+
+
+def _window(size: Any) -> list[int | None]:
+    size = _from_host(size)
     if size is not None and not (isinstance(size, Sequence) and len(size) == 2):
         raise InputError(f"window_size={size!r} must be a pair (left, right), with -1 for no limit")
-    ends = [-1 if end is None else checks.integer("window_size", end, -(2**63), 2**63) for end in size or (-1, -1)]
-    return [None if end < 0 else min(end, checks.INT_MAX - 1) for end in ends]
+    ends = [
+        checks.integer("window_size", -1 if end is None else _from_host(end), -(2**63), 2**63) for end in size or ()
+    ]
+    return [None if end < 0 else min(end, checks.INT_MAX - 1) for end in ends or (-1, -1)]
+
+
+def _from_host(size: Any) -> Any:
+    if not isinstance(size, Tensor):
+        return size
+    if not size.is_cpu:
+        raise InputError(f"window_size is on {size.device}, and reading it would wait for that; pass two integers")
+    return size.tolist()
 
 
 @dataclass(frozen=True)
@@ -213,12 +243,11 @@ def dense_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def refuse_training(dropout_p: float, return_attn_probs: bool) -> None:
-    require_scalars(dropout_p=dropout_p, return_attn_probs=return_attn_probs)
+def count_results(return_softmax_lse: bool, return_attn_probs: bool = False, dropout_p: float = 0.0) -> int:
+    require_scalars(return_softmax_lse=return_softmax_lse, return_attn_probs=return_attn_probs, dropout_p=dropout_p)
     if dropout_p:
         raise InputError(f"dropout_p={dropout_p} is not supported; xqajit is for inference")
-    if return_attn_probs:
-        raise InputError("return_attn_probs is not supported; return_softmax_lse gives the log-sum-exp")
+    return 3 if return_attn_probs else 2 if return_softmax_lse else 1
 
 
 def refuse_gradients(**tensors: object) -> None:

@@ -15,7 +15,7 @@ from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
 from xqajit.integrations.stand_in_checks import refuse_broadcast
 from xqajit.ops import checks
 
-Result = Tensor | tuple[Tensor, Tensor]
+Result = Tensor | tuple[Tensor, ...]
 
 
 def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Result:
@@ -32,7 +32,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Resu
         out = q.new_empty(shape)
     elif out.shape != shape or out.dtype != q.dtype or out.dtype.itemsize != 2:
         raise InputError(f"out is {out.dtype} {list(out.shape)}; it must be {list(shape)}, in q's 16-bit type")
-    lse = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32) if options.return_lse else None
+    lse = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32) if options.results > 1 else None
     size = q.shape[-1] + (shape[-1] if options.scale_counts_qv else 0)
     common: dict[str, Any] = {
         "scale": size**-0.5 if options.scale is None else options.scale,
@@ -49,7 +49,9 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Resu
     else:
         q = q if qv is None else torch.cat([qv, q], -1)
         _decode(q, keys, out, {name: dense_rows(x) for name, x in new.items()}, common | scales | _logits(options))
-    return out if lse is None else (out, lse)
+    if lse is None:
+        return out
+    return (out, lse) if options.results == 2 else (out, lse, out.new_empty(0))  # Without dropout, its mask is empty.
 
 
 def _decode(q: Tensor, keys: Keys, out: Tensor, new: dict[str, Any], options: dict[str, Any]) -> None:

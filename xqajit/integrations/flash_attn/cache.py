@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,9 +33,9 @@ class Keys:
             return True
         return not self.rows_as_pages and is_page_size(self.k.shape[1])
 
-
-def _capacity(k: Tensor, table: Tensor | None) -> int:
-    return k.shape[1] * (1 if table is None else table.shape[1])
+    @property
+    def capacity(self) -> int:
+        return self.k.shape[1] * (1 if self.table is None else self.table.shape[1])
 
 
 def select(
@@ -50,7 +51,7 @@ def select(
     elif held is None and table is None and rows is None:
         lengths = None
     else:
-        capacity = _capacity(k, table)
+        capacity = Keys(k, v, table=table).capacity
         length = capacity if held is None else checks.integer("cache_seqlens", held, 0, capacity)
         lengths = torch.full((batch,), length, dtype=torch.int32, device=k.device)
     if table is None and rows is None:
@@ -69,19 +70,40 @@ def select(
     return Keys(k, v, lengths, torch.where((inside == rows)[:, None], table[inside], -1))
 
 
-def in_native_pages(keys: Keys) -> Keys:
-    """Returns the same memory, with each page cut into pieces of a power of two."""
-    if keys.table is None or keys.is_native:
+def with_table(keys: Keys) -> Keys:
+    """Returns the same sequences with a table and lengths. A row of a cache becomes a page."""
+    if keys.table is not None:
         return keys
+    count, size = keys.k.shape[:2]
+    like: dict[str, Any] = {"dtype": torch.int32, "device": keys.k.device}
+    if keys.offsets is None:
+        lengths = torch.full((count,), size, **like) if keys.lengths is None else keys.lengths
+        return Keys(keys.k, keys.v, lengths, torch.arange(count, **like)[:, None], rows_as_pages=True)
+    # A packed token is a page. Those of the next sequence are marked bad, in case a length reaches them.
+    table = keys.offsets[:-1, None] + torch.arange(max(1, min(keys.longest or count, count)), **like)
+    lengths = keys.offsets.diff() if keys.lengths is None else keys.lengths
+    return Keys(keys.k[:, None], keys.v[:, None], lengths, torch.where(table < keys.offsets[1:, None], table, -1))
+
+
+def in_native_pages(keys: Keys) -> Keys:
+    return keys if keys.is_native else in_pieces(keys, piece_size(keys.k.shape[1]))
+
+
+def piece_size(page_size: int) -> int:
+    return math.gcd(page_size, _LARGEST_PIECE)
+
+
+def in_pieces(keys: Keys, piece: int) -> Keys:
+    """Returns the same memory, with each page cut into pages of `piece` tokens."""
+    assert keys.table is not None
     pages, size = keys.k.shape[:2]
     if keys.v.shape[:2] != (pages, size) or not pages * size:
         raise InputError(f"k has shape {list(keys.k.shape)} and v {list(keys.v.shape)}; they must hold the same tokens")
-    piece = math.gcd(size, _LARGEST_PIECE)
     (k, steps), (v, v_steps) = _cut(keys.k, piece), _cut(keys.v, piece)
     if steps != v_steps:
         raise InputError(
-            f"k has strides {keys.k.stride()} and v {keys.v.stride()}; with cache_batch_idx or pages of {size}, "
-            "their first two must be in the same ratio"
+            f"k has strides {keys.k.stride()} and v {keys.v.stride()}; with cache_batch_idx, cache_leftpad or pages of "
+            f"{size}, their first two must be in the same ratio"
         )
     table = keys.table.unsqueeze(-1)
     pieces = table * steps[0] + torch.arange(size // piece, dtype=torch.int32, device=table.device) * steps[1]
@@ -106,7 +128,7 @@ def new_keys(k: Tensor, v: Tensor, offsets: Tensor | None, keys: Keys, batch: in
     for name, new, cache in (("k", k, keys.k), ("v", v, keys.v)):
         if new.shape != (shape := (*leading, *cache.shape[2:])) or typed(new).dtype != typed(cache).dtype:
             raise InputError(f"{name} is {new.dtype} {list(new.shape)}; it must be {cache.dtype} {list(shape)}")
-    if batch and not _capacity(keys.k, keys.table):
+    if batch and not keys.capacity:
         raise InputError("k was given, but k_cache and block_table leave a sequence room for no token")
     return Tokens(dense_rows(typed(k)), integers("cu_seqlens_k_new", offsets, batch + 1))
 

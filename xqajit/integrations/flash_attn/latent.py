@@ -9,9 +9,16 @@ from torch import Tensor
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.flash_attn.arguments import Options
-from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
+from xqajit.integrations.flash_attn.cache import Keys, in_native_pages, with_table
 
 _WIDEST_HEAD = 512  # of decode_attention
+
+
+def values_as_keys(v: Tensor, options: Options) -> tuple[Tensor, Tensor, Options]:
+    """Returns the q, k and options of a plain call for `only_qv`, which leaves q·k out of the logits."""
+    if options.qv is None:
+        raise InputError("only_qv has no meaning without qv")
+    return options.qv, v, replace(options, qv=None, scale_counts_qv=False)
 
 
 def joined(q: Tensor, qv: Tensor, keys: Keys) -> Keys:
@@ -48,7 +55,7 @@ def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse
     for name, value in lacking.items():
         if value is not None:
             raise InputError(f"{name} cannot go with qv where q and qv together are wider than {_WIDEST_HEAD}")
-    keys, (heads, kv_heads) = in_native_pages(_paged(keys)), (q.shape[-2], keys.k.shape[-2])
+    keys, (heads, kv_heads) = in_native_pages(with_table(keys)), (q.shape[-2], keys.k.shape[-2])
     if not kv_heads or heads % kv_heads:
         raise InputError(f"{heads} query heads cannot share {kv_heads} KV heads evenly")
     common |= {"page_table": keys.table, "v_size": qv.shape[-1], "causal": options.right == 0, "fewer_keys": True}
@@ -56,17 +63,3 @@ def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse
         own = slice(head * heads // kv_heads, (head + 1) * heads // kv_heads)
         results: dict[str, Any] = {"out": out[..., own, :], "lse": None if lse is None else lse[..., own]}
         xqajit.mla_decode((qv[..., own, :], q[..., own, :]), keys.k[:, :, head], keys.lengths, **results, **common)
-
-
-def _paged(keys: Keys) -> Keys:
-    if keys.table is not None:
-        return keys
-    count, size = keys.k.shape[:2]
-    like: dict[str, Any] = {"dtype": torch.int32, "device": keys.k.device}
-    if keys.offsets is None:  # a row is a page
-        lengths = torch.full((count,), size, **like) if keys.lengths is None else keys.lengths
-        return Keys(keys.k, keys.v, lengths, torch.arange(count, **like)[:, None], rows_as_pages=True)
-    # A token is a page. Those of the next sequence are marked bad, in case a length reaches them.
-    table = keys.offsets[:-1, None] + torch.arange(max(1, min(keys.longest or count, count)), **like)
-    lengths = keys.offsets.diff() if keys.lengths is None else keys.lengths
-    return Keys(keys.k[:, None], keys.v[:, None], lengths, torch.where(table < keys.offsets[1:, None], table, -1))
