@@ -94,8 +94,8 @@ def draw_decode(seed, family, packed=False, fp8=False):
         spec = replace(
             spec, **dice.pick([{"page_size": None, "packed_keys": True}, {"page_size": 16 * dice.between(3, 15)}])
         )
-    spec = in_nvfp4(dice, spec) if packed else spec
     spec = with_fp8_queries(dice, spec) if fp8 else spec
+    spec = in_nvfp4(dice, spec) if packed else spec
     options = dice.logit_options(spec.num_q_heads) | {"kv_layout": dice.pick(["NHD", "HND"])}
     if not spec.draft_mask and spec.rope_style == "none" and dice.chance(0.2):
         options["causal"] = False
