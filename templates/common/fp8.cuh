@@ -40,13 +40,17 @@ INLINE uint2 e4m3x4_to_f16(u32 bytes) {
 }
 template <> INLINE float2 unpack2<e4m3>(u32 pair) { return unpack2<f16>(e4m3_to_f16(pair)); }
 {% else %}
-// Converts the e4m3 values in bytes 1 and 3 to two f16 values that are 256 times too small. The carry keeps NaN a NaN.
-INLINE u32 e4m3_to_small_f16(u32 bytes) {
-  const u32 size = bytes & 0x7f007f00;
-  return (size | ((size + 0x01000100) & 0x80008000)) >> 1 | (bytes & 0x80008000);
+// Converts the e4m3 values in bytes LOW and HIGH to two f16 values that are 256 times too small.
+template <int LOW, int HIGH> INLINE u32 e4m3_to_small_f16(u32 bytes) {
+  // Only a NaN carries into its byte's top bit, which becomes the exponent's. Both pairs of a word share this step.
+  u32 pair, marked = (bytes & 0x7f7f7f7f) + 0x01010101;
+  asm("lop3.b32 %0, %0, %1, 0x80808080, 0xe4;" : "+r"(marked) : "r"(bytes));  // The other bits are restored.
+  // Above each marked byte goes one that is filled with its sign.
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(pair) : "r"(marked), "r"(bytes), "n"(0xc0c0 | HIGH * 0x1100 | LOW * 0x11));
+  return pair << 7 & 0xff80ff80;
 }
 template <> INLINE float2 unpack2<e4m3>(u32 pair) {
-  const float2 x = unpack2<f16>(e4m3_to_small_f16(__byte_perm(pair, 0, 0x1404)));
+  const float2 x = unpack2<f16>(e4m3_to_small_f16<0, 1>(pair));
   return make_float2(256.f * x.x, 256.f * x.y);
 }
 {% endif %}

@@ -66,13 +66,11 @@ constexpr float WIDENING_LOSS = {{ 256 if tiling.widens_keys and not arch.has_fp
 // `widen` converts two of a word's four e4m3 values to f16.
   {% if arch.has_fp8_cvt %}
 INLINE u32 widen(u32 bytes, int pair) { return e4m3_to_f16(bytes >> 16 * pair); }
-INLINE constexpr int byte_of(int pair, int half) { return 2 * pair + half; }
   {% else %}
-INLINE u32 widen(u32 bytes, int pair) { return e4m3_to_small_f16(pair ? bytes : bytes << 8); }
-INLINE constexpr int byte_of(int pair, int half) { return pair + 2 * half; }
+INLINE u32 widen(u32 bytes, int pair) { return pair ? e4m3_to_small_f16<2, 3>(bytes) : e4m3_to_small_f16<0, 1>(bytes); }
   {% endif %}
 // Returns which of 16 elements a column of the operand holds. The queries take the same order, which saves all shuffles.
-INLINE constexpr int element_of(int column) { return column % 8 / 2 * 4 + byte_of(column / 8, column % 2); }
+INLINE constexpr int element_of(int column) { return column % 8 / 2 * 4 + column / 8 * 2 + column % 2; }
 {% else %}
 INLINE constexpr int element_of(int column) { return column; }
 {% endif %}

@@ -20,8 +20,8 @@ INLINE uint2 widen_scales(u32 bytes) {
 {% if arch.has_fp8_cvt %}
   return e4m3x4_to_f16(bytes);
 {% else %}
-  const auto pair = [](u32 spread) { return multiply<f16>(e4m3_to_small_f16(spread), pack2<f16>(256, 256)); };
-  return {pair(__byte_perm(bytes, 0, 0x1404)), pair(__byte_perm(bytes, 0, 0x3424))};
+  const u32 loss = pack2<f16>(256, 256);
+  return {multiply<f16>(e4m3_to_small_f16<0, 1>(bytes), loss), multiply<f16>(e4m3_to_small_f16<2, 3>(bytes), loss)};
 {% endif %}
 }
 
