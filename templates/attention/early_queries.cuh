@@ -1,4 +1,7 @@
 {# Where registers allow it, q is loaded a split ahead, so that no split starts with a round trip to memory. #}
+{% if not tiling.stages_queries %}
+{% include "attention/mma/latent_queries.cuh" %}
+{% else %}
 struct EarlyQueries {
 {% if tiling.preloads_queries %}
   static constexpr int PASS_ROWS = WORKERS / QUERY_LANES, PASSES = (ROWS + PASS_ROWS - 1) / PASS_ROWS;
@@ -44,3 +47,4 @@ struct EarlyQueries {
   }
 {% endif %}
 };
+{% endif %}

@@ -30,12 +30,20 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   int stage = STAGES - 1;  // This stage was read last.
 
   for_each_split([&](const Segment& s, Split split) {
+    const auto load_next_queries = [&] {
+      if (const Segment* next = segment_after(s, split)) early.load(p, *next);
+    };
     const Rows rows = prepare_rows(p, s, split, early);
-    if (const Segment* next = segment_after(s, split)) early.load(p, *next);
-    const Queries queries;
+{% if tiling.stages_queries %}
+    load_next_queries();
+{% endif %}
+    const Queries queries{{ "(p, s, early)" if not tiling.stages_queries }};
 #pragma unroll 1
     while (primed < STAGES - 1) loader.fill(p, primed++);
     Softmax softmax;
+{% if tiling.scales_weights %}
+    OutputUnits units;
+{% endif %}
     Output output = {};
 {% if shape.skip_softmax %}
     Skipper skipper(p, s);
@@ -82,7 +90,8 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
       values.copy_values(p, {}, stage);
       commit_copies();
 {% endif %}
-      softmax.exponentiate(rows, scores).apply(output);
+      const Correction correction = softmax.exponentiate(rows, scores);
+      {{ "units.scale_weights(scores, keys_in(stage), correction)" if tiling.scales_weights else "correction" }}.apply(output);
 {% if shape.skip_softmax %}
       await_copies<0>();
       sync_workers();
@@ -91,8 +100,14 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
         sync_workers();
       }
 {% endif %}
-      add_values(output, pack_weights(scores), values_in(stage));
+      add_values(output, scores, values_in(stage));
     }
+{% if not tiling.stages_queries %}
+    load_next_queries();
+{% endif %}
+{% if tiling.scales_weights %}
+    units.restore(output);
+{% endif %}
     finish_split(p, s, split, rows, softmax, output{{ ", keys_in(stage)" if tiling.token_warps > 1 }});
   });
 }

@@ -5,7 +5,6 @@
 {% include "tile/mma.cuh" %}
 
 constexpr int STEPS = 16 / HELD_BITS;  // One load brings this many steps of 16 elements.
-constexpr int KEY_LOADS = KEY_PADDED / 16 / STEPS, OWN_LOADS = (KEY_LOADS + COLUMN_WARPS - 1) / COLUMN_WARPS;
 {% if tiling.widens_fragments %}
 
 struct Wide {
@@ -13,32 +12,6 @@ struct Wide {
 };
 {% include "attention/formats/%s/fragments.cuh" % shape.cache.template %}
 {% endif %}
-
-// Column warps take turns at the loads of a key, so that none repeats another's products.
-INLINE bool has_load(int load) { return (load + 1) * COLUMN_WARPS <= KEY_LOADS || load * COLUMN_WARPS + column_warp() < KEY_LOADS; }
-
-struct Queries {
-  static INLINE void read(u32 (&x)[4], int block, int load, int step) {
-    const u32 own = QueryTile::chunk((first_warp_row() + lane() % 16) % ROWS, column_warp() * STEPS * 2 + lane() / 16);
-    const PatchLoader<Operand, QueryTile> patches = {shared_address(shared().queries), own};
-    patches.load(x, block * 16, (load * COLUMN_WARPS * STEPS + step) * 2);
-  }
-{% if tiling.holds_queries %}
-
-  u32 held[OWN_LOADS][STEPS][4] = {};
-  INLINE Queries() {
-#pragma unroll
-    for (int i = 0; i < OWN_LOADS * STEPS; ++i)
-      if (has_load(i / STEPS)) read(held[i / STEPS][i % STEPS], 0, i / STEPS, i % STEPS);
-  }
-  INLINE void get(u32 (&x)[4], int, int load, int step) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) x[i] = held[load][step][i];
-  }
-{% else %}
-  INLINE void get(u32 (&x)[4], int block, int load, int step) const { read(x, block, load, step); }  // Registers cannot hold them all.
-{% endif %}
-};
 {% if tiling.divides_head_dim %}
 
 // Every column warp adds the same parts in the same order, and so goes on with the same weights.
@@ -59,40 +32,7 @@ INLINE void add_partial_scores(Scores& scores) {
 }
 {% endif %}
 
-INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
-  const auto patches = row_major(TileView<Held, KeyTile>{shared_address(keys), token_warp() * WARP_TOKENS, column_warp() * 2});
-  Scores scores = {};
-#pragma unroll
-  for (int load = 0; load < OWN_LOADS; ++load) {
-    if (!has_load(load)) break;
-    LeftOperand<Operand, ROW_BLOCKS, 16 * STEPS> q;
-#pragma unroll
-    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i) queries.get(q.x[i % STEPS][i / STEPS], i / STEPS, load, i % STEPS);
-{% if tiling.widens_fragments %}
-#pragma unroll
-    for (int n = 0; n < WARP_TOKENS / 8; n += 2) {
-      u32 k[4];
-      patches.load(k, n * 8, load * COLUMN_WARPS * 2);
-      const KeyWidener widener(keys, token_warp() * WARP_TOKENS + n * 8, (load * COLUMN_WARPS + column_warp()) * STEPS * 16);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const Wide wide = widener.widen(i, k[i]);
-#pragma unroll
-        for (int pair = 0; pair < STEPS; pair += 2)
-#pragma unroll
-          for (int m = 0; m < ROW_BLOCKS; ++m)
-            mma<Operand>(scores.x[m][n + i / 2], q.x[(i % 2 * STEPS + pair) / 2][m], wide.pairs[pair], wide.pairs[pair + 1]);
-      }
-    }
-{% else %}
-    add_abt(scores, q, patches, load * COLUMN_WARPS * 2);
-{% endif %}
-  }
-{% if tiling.divides_head_dim %}
-  add_partial_scores(scores);
-{% endif %}
-  return scores;
-}
+{% include "attention/mma/%s.cuh" % ("keys" if tiling.stages_queries else "latent_keys") %}
 
 {% if tiling.widens_fragments %}
 // Takes 16 tokens, as the `early` and the `late` 8, by STEPS blocks of 8 columns from block `first` on.
@@ -101,18 +41,19 @@ INLINE void add_widened_values(Output& output, const u32 (&weights)[ROW_BLOCKS][
 #pragma unroll
   for (int n = 0; n < STEPS; n += 2) {
     const u32 values[] = {early.pairs[n], early.pairs[n + 1], late.pairs[n], late.pairs[n + 1]};
-    mma<Operand>(output.x[(first + n) / 2][0], values, weights[0][0], weights[0][2]);
+    mma<f16>(output.x[(first + n) / 2][0], values, weights[0][0], weights[0][2]);
   }
   {% else %}
 #pragma unroll
   for (int m = 0; m < ROW_BLOCKS; ++m)
 #pragma unroll
-    for (int n = 0; n < STEPS; ++n) mma<Operand>(output.x[m][first + n], weights[m], early.pairs[n], late.pairs[n]);
+    for (int n = 0; n < STEPS; ++n) mma<f16>(output.x[m][first + n], weights[m], early.pairs[n], late.pairs[n]);
   {% endif %}
 }
 
 {% endif %}
-INLINE void add_values(Output& output, const Weights& weights, const u8* values) {
+INLINE void add_values(Output& output, Scores& scores, const u8* values) {
+  const auto weights = {{ "to_left<f16, OWN_ROWS>" if tiling.widens_fragments else "pack_weights" }}(scores);
   constexpr int CHUNKS = WARP_COLUMNS * HELD_BITS / 128;
   const TileView<Held, ValueTile> own = {shared_address(values), token_warp() * WARP_TOKENS, column_warp() * CHUNKS};
 {% if tiling.widens_fragments %}

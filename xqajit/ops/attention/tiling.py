@@ -90,6 +90,11 @@ class Tiling(ABC):
         return False
 
     @property
+    def stages_queries(self) -> bool:
+        """Whether the queries pass through shared memory."""
+        return True
+
+    @property
     def stores_vectors(self) -> bool:
         """Whether the epilogue stores 16 bytes for each lane."""
         return False

@@ -2,10 +2,19 @@
 {% include "attention/formats/plain/format.cuh" %}
 
 {% include "common/records.cuh" %}
+static_assert(KEY_SIZE == LATENT_SIZE || KEY_SIZE == LATENT_SIZE + ROTARY_SIZE, "a key is a record, or its latent");
+{% if shape.key_size > 512 and (tiling.widens_fragments or shape.cache.operand != "bfloat16") %}
+
+// Takes two elements of the rotary part.
+INLINE u32 rotary_operand(u32 pair) { return {{ "pair" if shape.cache.operand == "bfloat16" else "pack2<f16>(unpack2<bf16>(pair).x, unpack2<bf16>(pair).y)" }}; }
+{% endif %}
+{% if tiling.widens_fragments %}
+
+{% include "attention/formats/one_byte/widening.cuh" %}
+{% else %}
 {% include "common/pairs.cuh" %}
 
 {% include "ptx/bits.cuh" %}
-static_assert(KEY_SIZE == LATENT_SIZE || KEY_SIZE == LATENT_SIZE + ROTARY_SIZE, "a key is a record, or its latent");
 {% if shape.cache.operand == "bfloat16" %}
 
 // Moving an e4m3's bits into a bfloat16 makes it 2^120 too small, which the scale puts right. No conversion is as quick.
@@ -44,4 +53,5 @@ INLINE void widen_latents(u32 (&wide)[8], uint4 bytes, u32 scale) {
     wide[i] = pack2<f16>(x.x * __uint_as_float(scale), x.y * __uint_as_float(scale));
   }
 }
+{% endif %}
 {% endif %}

@@ -10,6 +10,7 @@ from xqajit.ops.attention.families.base import Family
 from xqajit.ops.attention.features import features_of
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, REGISTERS_PER_SM, Tiling
+from xqajit.ops.cache_formats import RECORD_LATENT, RECORD_ROTARY
 
 _STAGE_BYTES = 36 * KIB  # Two blocks then fit on an SM, and one's epilogue hides behind the other's loads.
 _OTHER_REGISTERS = 95  # A thread needs these beside its accumulators.
@@ -44,6 +45,11 @@ class MmaTiling(Tiling):
         if shape.cache.block_size:
             return self.row_warps <= 2 or shape.skip_softmax  # Its values come too late for another pass.
         return shape.cache.needs_widening and blocks.Records not in features_of(shape)
+
+    @property
+    def scales_weights(self) -> bool:
+        """Whether a record's scales are applied to the scores and the weights, and not to its values."""
+        return self.widens_fragments and blocks.Records in features_of(self.shape)
 
     @property
     def tile_cycles(self) -> float:
@@ -107,6 +113,32 @@ class MmaTiling(Tiling):
         return (0 if self.holds_queries else self.partial_score_bytes) + 640 * self.shape.has_table_rows
 
 
+@dataclass(frozen=True)
+class LatentTiling(MmaTiling):
+    """Each of four column warps owns a quarter of MLA's latent, as keys and as values. In a record that is one group."""
+
+    @property
+    def stages_queries(self) -> bool:
+        return False
+
+    @property
+    def matches_queries(self) -> bool:
+        return False
+
+    @property
+    def widens_fragments(self) -> bool:
+        return self.shape.cache.needs_widening
+
+    @property
+    def key_row_bytes(self) -> int:
+        """A record's rotary part has 16 bits."""
+        return super().key_row_bytes + (self.shape.key_size - self.shape.value_size) * self.scales_weights
+
+    @property
+    def key_tile_bytes(self) -> int:
+        return super().key_tile_bytes + 4 * self.column_warps * self.tile_tokens * self.scales_weights
+
+
 class Mma(Family):
     name, chips = MmaTiling.family, "sm_80 and later"
     features = frozenset(
@@ -157,7 +189,8 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
         for column_warps in (1, 2, 4):
             token_warps, uneven = divmod(warps, row_warps * column_warps)
             for tile_tokens in (128, 64, 32, 16) if warps in (2, 4, 8) and not uneven else ():
-                tiling = MmaTiling(shape, rows, row_warps, token_warps, column_warps, tile_tokens)
+                kind = LatentTiling if _has_usual_latents(shape) and column_warps == 4 else MmaTiling
+                tiling = kind(shape, rows, row_warps, token_warps, column_warps, tile_tokens)
                 if (
                     16 <= tiling.warp_tokens <= 64 // tiling.row_blocks
                     and tile_tokens * tiling.loader_lanes >= 32 * warps  # Each warp's copy instruction is full.
@@ -165,6 +198,10 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
                     and tiling.row_blocks * tiling.warp_columns <= 256
                 ):
                     yield tiling
+
+
+def _has_usual_latents(shape: AttentionShape) -> bool:
+    return shape.values_in_keys and shape.value_size == RECORD_LATENT and shape.key_size - RECORD_LATENT in (0, RECORD_ROTARY)
 
 
 def _most_accumulators(shape: AttentionShape) -> int:
