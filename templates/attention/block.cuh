@@ -11,14 +11,16 @@ INLINE u32 thread() { return threadIdx.x; }
 // Transposes among four neighbouring lanes: the nth of them gets the nth word of each.
 INLINE uint4 transpose_among_four(u32 a, u32 b, u32 c, u32 d) {
   const auto trade = [](u32& low, u32& high, int step) {
-    const u32 got = __shfl_xor_sync(ALL_LANES, lane() & step ? low : high, step);
-    low = lane() & step ? got : low, high = lane() & step ? high : got;
+    const bool is_upper = threadIdx.x & step;
+    const u32 got = __shfl_xor_sync(ALL_LANES, is_upper ? low : high, step);
+    low = is_upper ? got : low, high = is_upper ? high : got;
   };
   trade(a, b, 1), trade(c, d, 1), trade(a, c, 2), trade(b, d, 2);
   return {a, b, c, d};
 }
 
-enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER };  // __syncthreads uses the first.
+// __syncthreads uses the first. Each warpgroup has a barrier for its turns.
+enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER, FIRST_WARPGROUP_BARRIER, TURN_BARRIER };
 
 // The workers are the warps that compute the softmax. In the mma and wgmma families they also multiply.
 INLINE void sync_workers() { barrier<WORKERS_BARRIER, WORKERS>(); }

@@ -3,13 +3,14 @@
 INLINE void finish_split(const Params& p, const Segment& s, Split split, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
   share_stats(softmax);
-  const Segment* next = segment_after(s, split);
-  const bool is_last = !next & is_done(shared().cursor);
+  const bool is_last = !segment_after(s, split) & is_done(shared().cursor);
+{% if tiling.stores_by_warp %}
+  sync_warp();
+{% else %}
   sync_workers();
-  if (is_last) admit_next_kernel_if_safe();
-{% if tiling.prefetches_queries %}
-  if (next && p.q_aligned) start_queries(p, *next);
+  start_next_queries(p, s, split);
 {% endif %}
+  if (is_last) admit_next_kernel_if_safe();
 {% if tiling.token_warps > 1 %}
   store_output(p, s, split, rows, output, spent_stage);
 {% else %}
@@ -32,6 +33,9 @@ INLINE void finish_split(const Params& p, const Segment& s, Split split, const R
     else partial_of(p, s, split.index).stats[0][row] = total;
   });
   store_output(p, s, split, output, factor{{ ", prefixes, prefix_factor" if shape.joins_prefixes }});
+{% endif %}
+{% if tiling.stores_by_warp %}
+  sync_workers();
 {% endif %}
   if (s.splits > 1) publish_split(p, s, split.index);
 }

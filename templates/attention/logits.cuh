@@ -28,7 +28,8 @@ INLINE void apply_mask(const Params& p, const Item& item, const Tile& tile, Scor
 }
 {% endif %}
 
-INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, const Rows& rows, Scores& scores) {
+// A main loop that would wait for is_open() between its products and its softmax works that out ahead.
+INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, bool open, const Rows& rows, Scores& scores) {
   if (rows.scales_first) {
     for_own_rows([&](int row) {
 #pragma unroll
@@ -56,5 +57,9 @@ INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, con
     }
   });
 {% endif %}
-  if (!is_open(item, tile)) for_own_rows([&](int row) { hide_unseen(p, item, tile, scores, row); });
+  if (!open) for_own_rows([&](int row) { hide_unseen(p, item, tile, scores, row); });
+}
+
+INLINE void make_logits(const Params& p, const Item& item, const Tile& tile, const Rows& rows, Scores& scores) {
+  make_logits(p, item, tile, is_open(item, tile), rows, scores);
 }

@@ -49,22 +49,10 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
 }
 {% if tiling.prefetches_queries %}
 
-// Starts to copy an aligned q, during the epilogue of the split before.
-INLINE void start_queries(const Params& p, const Item& item) {
-  constexpr int LANES = 8;  // This many lanes share a row.
-  const u32 own = thread();
-#pragma unroll 1
-  for (u32 row = own / LANES; row < ROWS; row += WORKERS / LANES) {
-#pragma unroll
-    for (int first = 0; first < QUERY_CHUNKS; first += LANES) {
-      const int chunk = first + own % LANES;
-      const Query* from = query_chunk(p, item, row, chunk * 8);
-      if (chunk < QUERY_CHUNKS)
-        copy_async<16>(shared_address(shared().queries) + QueryTile::chunk(row, chunk), from ? from : p.q, from ? 16 : 0);
-    }
-  }
-  commit_copies();
-}
+{% include "attention/prefetched_queries.cuh" %}
+{% else %}
+INLINE void start_first_queries(const Params&) {}
+INLINE void start_next_queries(const Params&, const Segment&, Split) {}
 {% endif %}
 {% if tiling.matches_queries %}
 

@@ -34,12 +34,15 @@ INLINE void store_output(const Params& p, const Segment& s, Split split, Output&
     Out* to = out_row(p, s, row);
 {% if tiling.stores_vectors %}
     if (p.out_aligned) {  // Without the transpose, a row's lanes would fill only half a sector.
+      uint4 columns[OWN_PAIRS / ROW_LANES];
 #pragma unroll
-      for (int n = 0; n < OWN_PAIRS; n += ROW_LANES) {
-        const uint4 columns = transpose_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
-        const u32 at = gathered_column(n);
-        if (exists && at < VALUE_SIZE) *reinterpret_cast<uint4*>(to + at) = columns;
-      }
+      for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
+        columns[n / ROW_LANES] = transpose_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
+      const u32 first = gathered_column();
+#pragma unroll
+      for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
+        if (exists && (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first + 8 * n < VALUE_SIZE))
+          *reinterpret_cast<uint4*>(to + first + 8 * n) = columns[n / ROW_LANES];
       return;
     }
 {% endif %}

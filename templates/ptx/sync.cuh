@@ -14,6 +14,10 @@ template <int ID, int COUNT> INLINE void arrive_at_barrier() {
   asm volatile("bar.arrive %0, %1;" ::"n"(ID), "n"(COUNT) : "memory");
 }
 
+// These two take a barrier that is chosen at run time, and is the same in all lanes.
+template <int COUNT> INLINE void barrier(u32 id) { asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(COUNT) : "memory"); }
+template <int COUNT> INLINE void arrive_at_barrier(u32 id) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(COUNT) : "memory"); }
+
 INLINE void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 // This barrier also tells whether any thread passed true.

@@ -19,13 +19,6 @@ INLINE void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;
 INLINE void await_tensor_loads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
 INLINE void await_tensor_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 
-// Returns true in one lane of the warp, and always in the same one.
-INLINE bool is_elected() {
-  u32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-  return elected;
-}
-
 // Arrives once all products that this thread has started are done.
 INLINE void commit_products(Mbarrier& done) {
   asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(&done)) : "memory");

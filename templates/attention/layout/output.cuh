@@ -16,9 +16,9 @@ INLINE float2 pair_at(Output& output, int row, int n) {
 INLINE u32 first_column() { return column_warp() * WARP_COLUMNS + lane_in_row() * OWN_RUN; }
 {% if tiling.stores_vectors %}
 
-// The lanes of a row transpose their packed pairs n to n + 3, so that each has 8 neighbouring columns.
+// The lanes of a row transpose their packed pairs n to n + 3, so that each has the 8 columns from this one plus 8 n on.
 static_assert(OWN_RUN == 2 && OWN_PAIRS % ROW_LANES == 0, "each lane gives one pair to each other");
-INLINE u32 gathered_column(int n) { return column_warp() * WARP_COLUMNS + lane_in_row() * 8 + n * 8; }
+INLINE u32 gathered_column() { return column_warp() * WARP_COLUMNS + lane_in_row() * 8; }
 {% endif %}
 {% if tiling.store == "staged" %}
 

@@ -10,8 +10,9 @@ INLINE void zero_values(int stage, const Tile& tile, int low, int high) {
 
 INLINE void patch_tile(const Tile& tile, int stage) {
   if (tile.start >= tile.low && tile.start + TILE <= tile.high) return;
-  zero_values(stage, tile, tile.start, tile.low);
-  zero_values(stage, tile, tile.high, tile.start + TILE);
+  if ((tile.low | tile.high) % BOX == 0) return;  // A box without a token in range arrives as zeros.
+  zero_values(stage, tile, tile.low & -BOX, tile.low);
+  zero_values(stage, tile, tile.high, tile.high + BOX - 1 & -BOX);
   fence_async_proxy();
   sync_patching_threads();
 }

@@ -1,22 +1,29 @@
-{# One warp feeds the ring with TMA. Each lane takes one box of tokens, which never crosses a page. #}
+{# One warp feeds the ring with TMA. Each lane looks up one box of tokens, which never crosses a page. #}
 constexpr int BOX = {{ tiling.box_tokens }};
 static_assert(BOX >= 8 && TILE / BOX <= 32, "a box is whole periods of the swizzle, and has a lane");
 constexpr int PRODUCER_ARRIVALS = 1;  // This many threads arrive at a stage's full barrier.
 
-// Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has one entry in the map.
+// The whole warp calls this, with the page and the first token of each lane's box. One lane starts all copies, since TMA
+// takes its operands from uniform registers. Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has
+// one entry in the map.
 template <class Layout>
 INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, const i64 (&strides)[3], int page,
     int token, u8* memory, Mbarrier& full) {
-  const int mapped_head = strides[2] ? kv_head(item) : 0;
+  const int mapped_head = uniform(strides[2] ? kv_head(item) : 0);
 {% if shape.packed_keys %}
   const int mapped_page = is_page(p, page) ? 0 : -1, mapped_token = page + token;
 {% else %}
   const int mapped_page = !is_page(p, page) ? -1 : strides[0] ? page : 0, mapped_token = token_in_page(token);
 {% endif %}
-#pragma unroll 1
-  for (int panel = 0; panel < Layout::PANELS; ++panel)
-    copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + lane() * BOX * PANEL_WIDTH, map, panel * PANEL_ELEMENTS,
-             mapped_token, mapped_head, mapped_page, full);
+#pragma unroll 4
+  for (int box = 0; box < TILE / BOX; ++box) {
+    const int box_page = __shfl_sync(ALL_LANES, mapped_page, box), box_token = __shfl_sync(ALL_LANES, mapped_token, box);
+    if (!is_elected()) continue;
+#pragma unroll
+    for (int panel = 0; panel < Layout::PANELS; ++panel)
+      copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + box * BOX * PANEL_WIDTH, map, panel * PANEL_ELEMENTS,
+               box_token, mapped_head, box_page, full);
+  }
 }
 
 INLINE void produce_listed(const Params& p, const TensorMap& keys,
@@ -35,13 +42,11 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
   {% set own = "" if loop.first else "values_" %}
       Mbarrier& {{ own }}full = shared().{{ own }}full[ring.stage];
       shared().{{ own }}empty[ring.stage].wait(ring.parity ^ 1);
-      if (lane() == 0) {{ own }}full.arrive_expecting({{ sides | map("last") | join("::BYTES + ") }}::BYTES);
+      if (is_elected()) {{ own }}full.arrive_expecting({{ sides | map("last") | join("::BYTES + ") }}::BYTES);
       sync_warp();  // Without this, a lane could lag a lap and miss its phase. Lanes keep step in the emulator, so the emulator cannot see that.
-      if (lane() < TILE / BOX) {
   {% for name, side, layout in sides %}
-        copy_boxes<{{ layout }}>(p, s, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), {{ own }}full);
+      copy_boxes<{{ layout }}>(p, s, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), {{ own }}full);
   {% endfor %}
-      }
 {% endfor %}
     }
   }

@@ -58,9 +58,7 @@ INLINE void skip_split(Split split, Ring& ring) {
 INLINE void softmax_listed(const Params& p, Ring& ring, u32& parity) {
   const u32 group = SOFTMAX_GROUPS > 1 ? warpgroup() : 0, lanes = uniform(shared().tensor_memory + warp() % 4 * 32 * TENSOR_LANE);
   Output output = {lanes + output_column(group), shared().values_added[group], parity};
-{% if tiling.prefetches_queries %}
-  if (shared().listed && p.q_aligned) start_queries(p, shared().segments[0]);
-{% endif %}
+  start_first_queries(p);
   for_each_split([&](const Segment& s, Split split) {
     const Rows rows = prepare_rows(p, s, split);
 {% if tiling.holds_queries %}

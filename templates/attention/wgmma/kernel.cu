@@ -10,18 +10,15 @@ INLINE void publish_operands() { fence_async_proxy(); }
 static_assert(WORKERS % WARPGROUP == 0 && THREADS == WORKERS + WARPGROUP, "the last warpgroup is the producer");
 static_assert(TOKEN_WARPS == 1 && ROW_BLOCKS == 1 && PANEL == 8, "a warpgroup takes 64 rows through a whole tile");
 
-constexpr int PATCHING_THREADS = WORKERS;
+// The first warpgroup zeroes a tile's out-of-range tokens. The second reads the values after a turn or a handover.
+constexpr int PATCHING_THREADS = WARPGROUP;
 INLINE u32 patching_thread() { return thread(); }
-INLINE void sync_patching_threads() { sync_workers(); }
+INLINE void sync_patching_threads() { barrier<FIRST_WARPGROUP_BARRIER, WARPGROUP>(); }
 
 {% include "attention/pipeline/producer.cuh" %}
 
 {% include "attention/wgmma/products.cuh" %}
 
-{% if tiling.shares_weights %}
-{% include "attention/wgmma/handover.cuh" %}
-
-{% endif %}
 {% include "attention/wgmma/consumer.cuh" %}
 
 {% set maps = tiling.tensor_maps %}
@@ -36,7 +33,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     prefetch_map({{ map }});
 {% endfor %}
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) shared().full[stage].init(PRODUCER_ARRIVALS), shared().empty[stage].init(WARPS);
+    for (int stage = 0; stage < STAGES; ++stage) {
+      shared().full[stage].init(PRODUCER_ARRIVALS), shared().empty[stage].init(WARPS);
+{% if tiling.separate_v_barriers %}
+      shared().values_full[stage].init(PRODUCER_ARRIVALS), shared().values_empty[stage].init(WARPS);
+{% endif %}
+    }
 {% if tiling.shares_weights %}
     shared().weights_full.init(WARPGROUP), shared().weights_empty.init(WARPGROUP);
 {% endif %}
@@ -56,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {% if tiling.reallocates_registers %}
     shed_registers<{{ tiling.producer_registers }}>();
 {% endif %}
-    for_each_list([&] { {{ "if (warp() == WARPS) " if maps }}produce_listed(p, {% for map in maps %}{{ map }}, {% endfor %}ring); });
+    for_each_list([&] { {{ "if (uniform(warp()) == WARPS) " if maps }}produce_listed(p, {% for map in maps %}{{ map }}, {% endfor %}ring); });
   } else {
 {% if tiling.reallocates_registers %}
     claim_registers<{{ tiling.worker_registers }}>();

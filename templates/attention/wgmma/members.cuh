@@ -7,6 +7,9 @@
 {% endmacro %}
 {% macro barriers() %}
   Mbarrier full[STAGES], empty[STAGES];
+  {% if tiling.separate_v_barriers %}
+  Mbarrier values_full[STAGES], values_empty[STAGES];
+  {% endif %}
   {% if tiling.shares_weights %}
   Mbarrier weights_full, weights_empty;
   {% endif %}

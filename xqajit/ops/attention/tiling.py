@@ -100,6 +100,11 @@ class Tiling(ABC):
         return False
 
     @property
+    def stores_by_warp(self) -> bool:
+        """Whether a warp stores its rows without waiting for the others. Its main loop then prefetches the next q."""
+        return False
+
+    @property
     def store(self) -> str:
         """Names the epilogue's way of storing the output, as in templates/attention/store_*.cuh."""
         return "staged" if self.token_warps > 1 else "direct"

@@ -46,8 +46,15 @@ class PipelineTiling(Tiling):
 
     @property
     def separate_v_barriers(self) -> bool:
-        """Whether a stage's values have full and empty barriers of their own, apart from its keys'."""
-        return False
+        """Whether a stage's values have full and empty barriers of their own, apart from its keys'.
+
+        A tile's keys are spent a whole turn before its values, and often only two stages fit.
+        """
+        return self.uses_tma and self.stages_values
+
+    @property
+    def buffer_bytes(self) -> int:
+        return 16 * self.stages * self.separate_v_barriers
 
     @property
     def prefetches_queries(self) -> bool:

@@ -106,17 +106,12 @@ class Tcgen05Tiling(PipelineTiling):
     # The ring.
 
     @property
-    def separate_v_barriers(self) -> bool:
-        """A tile's keys are spent a whole turn before its values, and two stages of 128 tokens are all that fit."""
-        return self.uses_tma and self.stages_values
-
-    @property
     def tiles_in_flight(self) -> int:
         return 2 if self.gathers else self.stages - 1
 
     @property
     def buffer_bytes(self) -> int:
-        return 16 * self.stages * self.separate_v_barriers + 80  # The family has further barriers.
+        return super().buffer_bytes + 80  # The family has further barriers.
 
 
 class Tcgen05(PipelineFamily):

@@ -44,12 +44,22 @@ class WgmmaTiling(PipelineTiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return (2 * self.rows * self.tile_tokens + 4 * self.rows) * self.shares_weights
+        return super().buffer_bytes + (2 * self.rows * self.tile_tokens + 4 * self.rows) * self.shares_weights
+
+    @property
+    def is_pipelined(self) -> bool:
+        """Whether a tile's p·v waits for the next tile's q·k, and so holds its values. Empty tiles prevent it."""
+        has_room = self.stages > 2 or self.separate_v_barriers
+        return has_room and not self.shares_weights and not self.shape.tokens.scattered
 
     @property
     def overlaps_softmax(self) -> bool:
-        """Whether the softmax overlaps the previous tile's product, and so holds its stage. Empty tiles prevent it."""
-        return self.stages > 2 and not self.shares_weights and not self.shape.tokens.scattered
+        """Whether the softmax starts before that p·v ends. With two stages, the values must be given back sooner."""
+        return self.is_pipelined and self.stages > 2
+
+    @property
+    def stores_by_warp(self) -> bool:
+        return self.is_pipelined
 
     @property
     def spare_stages(self) -> int:

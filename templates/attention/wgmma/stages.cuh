@@ -1,0 +1,37 @@
+{# The workers take a stage's keys and values from the producer, and give them back. #}
+{% set values = "values_" if tiling.separate_v_barriers else "" %}
+INLINE void receive_keys(u32 group, const Tile& tile, Ring ring) {
+  shared().full[ring.stage].wait(ring.parity);
+{% if not values %}
+  if (group == 0) patch_tile(tile, ring.stage);
+{% endif %}
+}
+
+INLINE void receive_values(u32 group, const Tile& tile, Ring ring) {
+{% if values %}
+  shared().values_full[ring.stage].wait(ring.parity);
+  if (group == 0) patch_tile(tile, ring.stage);
+{% elif tiling.overlaps_softmax %}
+  // This returns at once, but keeps ptxas from moving the wait for a product above the exponentials.
+  shared().full[ring.stage].wait(ring.parity);  // It orders nothing, so the emulator cannot see that it is needed.
+{% endif %}
+}
+
+INLINE void release_keys(u32 stage) {
+{% if values %}
+  if (is_elected()) shared().empty[stage].arrive();
+{% endif %}
+}
+
+INLINE void release_values(u32 stage) {
+  if (is_elected()) shared().{{ values }}empty[stage].arrive();
+}
+
+// Gives back a stage whose keys have been received, without multiplying.
+INLINE void pass_stage(Ring ring) {
+{% if values %}
+  shared().values_full[ring.stage].wait(ring.parity);
+{% endif %}
+  sync_warp();  // No product holds the lanes together here, but the emulator cannot see that.
+  release_keys(ring.stage), release_values(ring.stage);
+}
