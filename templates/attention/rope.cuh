@@ -2,6 +2,10 @@
 {% from "common/indices.cuh" import index_at %}
 {% set mrope = shape.mrope %}
 {% include "common/rotation.cuh" %}
+{% if shape.rope_tables %}
+
+{% include "common/rope_tables.cuh" %}
+{% endif %}
 
 // Pairs beyond the rotated ones are neighbours, so that the pairs cover the head.
 INLINE int2 columns_of_pair(const Params& p, int pair) {
@@ -17,7 +21,7 @@ INLINE float2 rotation_of(const Params& p, const Item& item, int query, i64 posi
     const i64 at = offset_of(p, p.position_strides, item, query, 0){{ " + (axes_from(p.pair_axes, pair) & 3) * p.axis_stride" if mrope }};
     position = {{ index_at("positions", "at") }};
   }
-  return rotation(p.turns[pair], position, p.rope_factor);
+  return {{ "tabled_rotation(p, position, pair)" if shape.rope_tables else "rotation(p.turns[pair], position, p.rope_factor)" }};
 }
 
 INLINE void rotate_queries(const Params& p, const Item& item) {

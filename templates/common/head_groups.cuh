@@ -1,6 +1,7 @@
 {# Moves heads from one array to another, rotating and quantising on the way. Needs T, Stored, Params and runs.cuh. #}
 {% from "common/indices.cuh" import index_at %}
 {% set neox = rope_style == "neox" %}
+{% set has_turns = rope_style != "none" and not rope_tables %}
 // A thread takes one column of a group of one token's heads, so its loads are independent and share their angles.
 constexpr int HEAD_SIZE = {{ head_size }}, GROUP = {{ group }}, THREADS = {{ threads }};
 constexpr int WIDTH = 16 / sizeof(T);
@@ -32,7 +33,10 @@ struct Target {
   float scales[GROUP];
   {% endif %}
 };
-{% if rope_style != "none" %}
+{% if rope_tables %}
+
+{% include "common/rope_tables.cuh" %}
+{% elif has_turns %}
 
 // Lanes that index the constant bank differently take turns, so each block copies the frequencies out once.
 // The gaps spread a warp's reads over the banks.
@@ -100,6 +104,9 @@ template <int N> struct Column {
         const i64 position = axes >> 2 * i & 1 ? target.position[1] : target.position[0];
         by[i] = rotation(turns(first + i), axes >> 2 * i & 2 ? target.position[2] : position, p.attention_factor);
       }
+      {% elif rope_tables %}
+      #pragma unroll
+      for (int i = 0; i < PAIRS; ++i) by[i] = tabled_rotation(p, target.position, starts[0]{{ " / 2" * (not neox) }} + i);
       {% else %}
       #pragma unroll
       for (int i = 0; i < PAIRS; ++i)
@@ -148,13 +155,13 @@ template <class Locate> INLINE void move_heads(const Params& p, const Source& so
     static_assert(Column<WIDTH>::COUNT == COLUMNS, "the host counts other columns");
     const Column<WIDTH> column(p, source, threadIdx.x % COLUMNS);
     const Target target = locate();
-    {% if rope_style != "none" %}
+    {% if has_turns %}
     share_turns(p);
     {% endif %}
     column.store(p, target);
   } else {
     using Narrow = Column<{{ 2 if rope_style == "gptj" else 1 }}>;
-    {% if rope_style != "none" %}
+    {% if has_turns %}
     share_turns(p);
     {% endif %}
     const Target target = locate();

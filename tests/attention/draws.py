@@ -96,6 +96,7 @@ def draw_decode(seed, family, packed=False, fp8=False):
         )
     spec = with_fp8_queries(dice, spec) if fp8 else spec
     spec = in_nvfp4(dice, spec) if packed else spec
+    spec = replace(spec, rope_tables=spec.rope_style != "none" and seed % 4 == 1)
     options = dice.logit_options(spec.num_q_heads) | {"kv_layout": dice.pick(["NHD", "HND"])}
     if not spec.draft_mask and spec.rope_style == "none" and dice.chance(0.2):
         options["causal"] = False
@@ -107,7 +108,8 @@ def draw_decode(seed, family, packed=False, fp8=False):
     case = build_decode(spec, "drawn", *dice.batch(most, width == 1 and dice.chance(0.4)), seed, **options)
     if spec.rope_style != "none" and dice.chance(0.4):
         leading = case.arguments["q"].shape[:-2]
-        case.arguments["positions"] = dice.rng.integers(10**7, size=leading).astype(dice.pick([np.int32, np.int64]))
+        end = len(case.arguments["rope"].cos) if spec.rope_tables else 10**7
+        case.arguments["positions"] = dice.rng.integers(end, size=leading).astype(dice.pick([np.int32, np.int64]))
     return spec, dice.arch(family), dice.between(1, 5), case
 
 

@@ -218,20 +218,22 @@ class TorchKernels(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("kv_dtype", [torch.float16, FP8])
-def test_a_servers_call_is_one_launch(fa, kv_dtype):
+@pytest.mark.parametrize(("dtype", "kv_dtype"), [(torch.float16, torch.float16), (torch.float16, FP8), (FP8, FP8)])
+def test_a_servers_call_is_one_launch(fa, dtype, kv_dtype):
     q, at, table, lengths = random(4, 4, 16), ints(0, 1, 4), ints([3, 1], [0, 2]), ints(20, 5)
     k, v = random(4, 2, 16, 32).to(kv_dtype).transpose(1, 2).split(16, -1)
     out, sinks, descale = torch.empty_like(q), random(4), torch.tensor(0.5).expand(2, 2)
     given = {"q_descale": descale, "k_descale": descale, "v_descale": descale, "s_aux": sinks, "out": out}
     given |= {"fa_version": 3, "num_splits": 0, "scheduler_metadata": None, "cp_world_size": 1, "mask_mod": None}
     given |= {"max_seqlen_q": 3, "max_seqlen_k": 20, "causal": True, "window_size": None, "softcap": 0}
+    q = q.to(dtype)
     with fa.engine.emulator.profile() as ours, TorchKernels() as others:
         result, lse = fa.varlen(q, k, v, at, seqused_k=lengths, block_table=table, **given)
     assert result is out and ours.launches == 1 and not others
+    real_q = q.double() * (0.5 if dtype == FP8 else 1)
     for rows, pages, length in zip(spans(at), table, lengths, strict=True):
         real = (tokens_of(x, pages, length) * (0.5 if kv_dtype == FP8 else 1) for x in (k, v))
-        assert_rows(out[rows], lse[:, rows], reference(q[rows], *real, causal=True, s_aux=sinks))
+        assert_rows(out[rows], lse[:, rows], reference(real_q[rows], *real, causal=True, s_aux=sinks))
 
 
 @pytest.mark.slow
@@ -300,6 +302,29 @@ def test_appending_with_rotary_tables(fa, new, options, advancing, interleaved):
         turned = rotated(q[b], start + torch.arange(3) * advancing, interleaved)
         assert_rows(out[b], lse[b], reference(turned, *expected[:, b, : start + new], **options))
     torch.testing.assert_close(caches.double(), expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "torch_kernels"),
+    [
+        ({"causal": True}, 1),
+        ({}, 1),
+        ({"rotary_seqlens": ints(4, 31)}, 1),
+        ({"cu_seqlens_q": (AT := ints(0, 1, 2)), "cu_seqlens_k_new": AT, "max_seqlen_q": 1, "causal": True}, 2),
+        pytest.param({"cache_batch_idx": ints(1, 0)}, None, marks=pytest.mark.slow),
+    ],
+)
+def test_one_launch_rotates_stores_and_attends(fa, given, torch_kernels):
+    q, (k, v), caches, held = random(2, 1, 4, 16), random(2, 2, 1, 2, 16), random(2, 2, 20, 2, 16), ints(15, 0)
+    own_q, own_k, own_v = (x.squeeze(1) if "cu_seqlens_q" in given else x for x in (q, k, v))
+    with fa.engine.emulator.profile() as ours, TorchKernels() as others:
+        out, lse = fa.cached(own_q, *caches, own_k, own_v, **TABLES, cache_seqlens=held, **given)
+    assert ours.launches == 1 and torch_kernels in (None, len(others))
+    lse = lse.T[..., None] if "cu_seqlens_q" in given else lse
+    for b, row in enumerate(given.get("cache_batch_idx", range(2))):
+        at, stored = given.get("rotary_seqlens", held)[b : b + 1], caches[:, row, : held[b] + 1]
+        torch.testing.assert_close(stored[0, -1:].double(), rotated(k[b], at, True), atol=2e-3, rtol=1e-3)
+        assert_rows(out.view(q.shape)[b], lse[b], reference(rotated(q[b], at, True), *stored))
 
 
 def test_appending_packed_tokens_across_pages(fa):

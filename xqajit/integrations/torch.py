@@ -26,7 +26,7 @@ _HANDLES: dict[str, Any] = {}
 _MEANT_AS_NONE = "seq_lens", "activation"  # their functions have no default, or another
 
 
-def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
+def handle(value: "xqajit.Rope | xqajit.RopeTables | xqajit.Variant | xqajit.Engine") -> str:
     """Returns a string that stands for `value` in an op's arguments, for the life of the process.
 
     Take it before tracing.
@@ -39,8 +39,10 @@ def handle(value: "xqajit.Rope | xqajit.Variant | xqajit.Engine") -> str:
         name = f"variant:{value}"
     elif isinstance(value, xqajit.Engine):
         name = f"engine:{id(value)}"
+    elif isinstance(value, xqajit.RopeTables):
+        name = f"tables:{id(value)}"
     else:
-        raise InputError(f"value={value!r} must be an xqajit.Rope, an xqajit.Variant or an xqajit.Engine")
+        raise InputError(f"value={value!r} must be an xqajit.Rope, RopeTables, Variant or Engine")
     _HANDLES[name] = value
     return name
 

@@ -14,6 +14,7 @@ from xqajit.runtime.params import Block, member
 from xqajit.runtime.view import View, array
 
 INT_MAX = 2**31 - 1
+ANY_FLOAT = ("float32", "float16", "bfloat16")  # templates/common/any_float.cuh has this order.
 _SCALED = [name for name, stored in FORMATS.items() if stored.scaled]
 _FLOAT_MAX, _FLOAT_TINY = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 

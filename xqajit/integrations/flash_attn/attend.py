@@ -10,7 +10,14 @@ from torch.nn.functional import pad
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.flash_attn import latent
-from xqajit.integrations.flash_attn.arguments import Options, Tokens, dense_rows, refuse_gradients, require_device
+from xqajit.integrations.flash_attn.arguments import (
+    Options,
+    Tokens,
+    dense_rows,
+    refuse_gradients,
+    require_device,
+    typed,
+)
 from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
 from xqajit.integrations.stand_in_checks import refuse_broadcast
 from xqajit.ops import checks
@@ -18,20 +25,21 @@ from xqajit.ops import checks
 Result = Tensor | tuple[Tensor, ...]
 
 
-def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Result:
-    """Runs the attention call. `new` is `k_new` and `v_new`, where the kernel stores them."""
+def attend(queries: Tokens, keys: Keys, options: Options, **new: Any) -> Result:
+    """Runs the attention call. `new` has the arguments with which the kernel stores and rotates new tokens."""
     q, qv, out = dense_rows(queries.x), options.qv, options.out
     refuse_gradients(q=q, k=keys.k, v=keys.v, qv=qv, s_aux=options.sinks)
     if q.shape[-1] != keys.k.shape[-1] or not q.shape[-1]:
         raise InputError(f"q has heads of size {q.shape[-1]}, and k of size {keys.k.shape[-1]}")
-    scales = _descales(q, keys.k, options)
-    if q.dtype.itemsize == 1:  # exact in either type
-        q = q.to(torch.bfloat16 if out is None else out.dtype)
+    dtype = q.dtype if q.dtype.itemsize > 1 else torch.bfloat16 if out is None else out.dtype
     shape = (*q.shape[:-1], keys.v.shape[-1])
     if out is None:
-        out = q.new_empty(shape)
-    elif out.shape != shape or out.dtype != q.dtype or out.dtype.itemsize != 2:
+        out = q.new_empty(shape, dtype=dtype)
+    elif out.shape != shape or out.dtype != dtype or dtype not in (torch.float16, torch.bfloat16):
         raise InputError(f"out is {out.dtype} {list(out.shape)}; it must be {list(shape)}, in q's 16-bit type")
+    if q.dtype.itemsize == 1 and not q.dtype == typed(keys.k).dtype == torch.float8_e4m3fn:
+        q = q.to(dtype)  # It is exact in either type.
+    scales = _descales(q, keys.k, options, is_scaled=queries.x.dtype.itemsize == 1)
     lse = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32) if options.results > 1 else None
     size = q.shape[-1] + (shape[-1] if options.scale_counts_qv else 0)
     common: dict[str, Any] = {
@@ -48,7 +56,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Tensor) -> Resu
         latent.attend(q, dense_rows(qv), keys, options, out, **common)
     else:
         q = q if qv is None else torch.cat([qv, q], -1)
-        _decode(q, keys, out, {name: dense_rows(x) for name, x in new.items()}, common | scales | _logits(options))
+        _decode(q, keys, out, new, common | scales | _logits(options))
     if lse is None:
         return out
     return (out, lse) if options.results == 2 else (out, lse, out.new_empty(0))  # Without dropout, its mask is empty.
@@ -80,18 +88,20 @@ def _logits(options: Options) -> dict[str, Any]:
     }
 
 
-def _descales(q: Tensor, k: Tensor, options: Options) -> dict[str, Any]:
+def _descales(q: Tensor, k: Tensor, options: Options, *, is_scaled: bool) -> dict[str, Any]:
     """A descale belongs to fp8 data. vLLM passes them with 16-bit data too, where FlashAttention applies none."""
     if k.dtype.itemsize > 1:
-        if q.dtype.itemsize == 1:
-            raise InputError(f"q has type {q.dtype}, which needs 8-bit keys, not {k.dtype}")
+        if is_scaled:
+            raise InputError(f"an 8-bit q needs 8-bit keys, not {k.dtype}")
         return {}
-    k_scale, q_scale = options.k_descale, options.q_descale if q.dtype.itemsize == 1 else None
+    k_scale, q_scale = options.k_descale, options.q_descale if is_scaled else None
     if q_scale is not None and k_scale is not None:
         if q_scale.shape != k_scale.shape:
             raise InputError(f"q_descale has shape {list(q_scale.shape)}, and k_descale {list(k_scale.shape)}")
         if {q_scale.dtype, k_scale.dtype} != {torch.float32}:
             raise InputError(f"q_descale is {q_scale.dtype} and k_descale {k_scale.dtype}; both must be torch.float32")
         require_device(q, q_descale=q_scale, k_descale=k_scale)
+        if q.dtype.itemsize == 1 and q_scale.numel() and not any(q_scale.stride()):  # Servers expand one value.
+            return {"q_scale": q_scale.as_strided((1,), (1,)), "k_scale": k_scale, "v_scale": options.v_descale}
         k_scale = k_scale * q_scale
     return {"k_scale": q_scale if k_scale is None else k_scale, "v_scale": options.v_descale}

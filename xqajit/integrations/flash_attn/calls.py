@@ -1,7 +1,7 @@
 """FlashAttention's dense, variable-length and cached calls."""
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -146,13 +146,23 @@ def flash_attn_with_kvcache(
     arguments.require_device(q, k=k, k_cache=k_cache, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
     if not queries.sequences:
         return attend(queries, keys, options)
+    one_step = pads is None and _is_one_step(queries, new, keys, options)
+    fused: dict[str, Any] = {}
     if rotary_cos is not None:
         arguments.require_device(q, rotary_cos=rotary_cos, rotary_sin=rotary_sin, rotary_seqlens=rotary_seqlens)
         starts = arguments.integers("rotary_seqlens", rotary_seqlens, queries.sequences)
-        turn = rotary.Tables.of(rotary_cos, rotary_sin, rotary_interleaved, keys.lengths if starts is None else starts)
-        queries, new = turn(queries, advancing=options.is_local), turn(new, advancing=True)
-    if pads is None and _is_one_step(queries, new, keys, options):
-        return attend(queries, replace(keys, lengths=keys.lengths + k.shape[1]), options, k_new=new.x, v_new=v)
+        first = keys.lengths if starts is None else starts
+        rotation = rotary.Rotation.of(rotary_cos, rotary_sin, rotary_interleaved, first, q.shape[-1])
+        # The attention kernel gives a query and its key one position, and knows that position in a causal call.
+        if one_step and (options.is_local or (q.shape[1] if queries.most is None else queries.most) == 1):
+            is_known = options.is_local and starts is None
+            fused = {"rope": rotation.tables, "positions": None if is_known else rotation.positions(queries)}
+        else:
+            queries, new = rotation(queries, options.engine, advancing=options.is_local), rotation(new, options.engine)
+    if one_step:
+        counts = k.shape[1] if new.offsets is None else new.offsets.diff()
+        keys = replace(keys, lengths=keys.lengths + counts)
+        return attend(queries, keys, options, k_new=new.x, v_new=dense_rows(v), **fused)
     longer = unused.without_left_padding(cache.extended(keys, new), pads)
     attend(queries, longer, replace(options, engine=options.engine.checker()))  # so that a refused call stores nothing
     cache.append(keys, new, v, options.engine)
@@ -167,5 +177,7 @@ def get_scheduler_metadata(*positional: object, **keywords: object) -> Tensor:
 
 def _is_one_step(queries: Tokens, new: Tokens, keys: Keys, options: Options) -> bool:
     """Tells whether the attention kernel can store the new tokens itself, which it does for one with each query."""
-    alike = queries.offsets is None and new.offsets is None and new.x.shape[1] == queries.x.shape[1]
-    return alike and keys.is_native and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)
+    alike = queries.offsets is new.offsets and new.x.shape[:-2] == queries.x.shape[:-2]
+    # The pieces of other caches may overlap, and the kernel writes to no such array.
+    writable = keys.is_native or (keys.k.is_contiguous() and keys.v.is_contiguous())
+    return alike and writable and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)

@@ -9,7 +9,7 @@ from xqajit.ops.append.plan import MLA_TOKENS_PER_BLOCK, KeysAndValues, Latents,
 from xqajit.ops.append.spec import AppendMlaSpec, AppendSpec
 from xqajit.ops.cache_formats import RECORD_LATENT, RECORD_ROTARY, RECORDS
 from xqajit.ops.kv_cache import BlockScales, kv_cache, latent_cache
-from xqajit.ops.rope import Rope, head_groups
+from xqajit.ops.rope import Rope, RopeTables, head_groups
 from xqajit.ops.rope.positions import Positions
 from xqajit.runtime.view import View, array
 
@@ -43,7 +43,10 @@ def append_kv(
     tokens, heads, size = k.shape
     if (rope is None) != (positions is None):
         raise InputError("rope and positions go together: a slot does not say where in its sequence a token is")
-    rope = None if rope is None else head_groups.checked_rope(rope, k)
+    if isinstance(rope, RopeTables):
+        raise InputError("rope must be an xqajit.Rope here; for RopeTables, rotate k with apply_rope first")
+    if rope is not None:
+        head_groups.checked_rope(rope, k)
     scales = k_block_scales, v_block_scales
     cache = kv_cache(k_cache, v_cache, kv_layout, kv_dtype, k.dtype, written=True, block_scales=scales)
     if cache.heads != heads:

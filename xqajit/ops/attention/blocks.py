@@ -10,12 +10,13 @@ from xqajit.ops.attention.features import blocks_of, feature, in_every_family
 from xqajit.ops.attention.shape import BEAMS, DENSE, PAGED, SLOTS
 from xqajit.ops.attention.tiling import Tiling
 from xqajit.ops.cache_formats import RECORDS
-from xqajit.ops.checks import Scale
+from xqajit.ops.checks import ANY_FLOAT, Scale
 from xqajit.ops.indices import Indices
 from xqajit.ops.kv_cache import BlockScales
 from xqajit.ops.prefixes.layout import Sharers
 from xqajit.ops.ragged import RaggedBatch
 from xqajit.ops.rope.positions import Axes
+from xqajit.ops.rope.tables import Tables
 from xqajit.ops.variant.arguments import VariantArguments, block_sizes
 from xqajit.runtime.params import Block, Params, Strides, member
 from xqajit.runtime.view import View, array
@@ -126,9 +127,8 @@ class Sinks(Block):
 
     @classmethod
     def of(cls, sinks: object, heads: int) -> "Sinks":
-        types = ("float32", "float16", "bfloat16")  # templates/common/sinks.cuh has this order.
-        view = None if sinks is None else array("sinks", sinks, types, [heads])
-        return cls(sinks=view, sinks_type=types.index(view.dtype) if view else 0)
+        view = None if sinks is None else array("sinks", sinks, ANY_FLOAT, [heads])
+        return cls(sinks=view, sinks_type=ANY_FLOAT.index(view.dtype) if view else 0)
 
 
 @feature("lookahead", lambda shape: shape.lookahead)
@@ -185,8 +185,12 @@ class StoringLaunch(Block):
 class Rotation(Block):
     positions: Indices = member(Indices)
     position_strides: Strides = member("i64", 3)
-    turns: np.ndarray = member("u64", "pairs")
     rotary_pairs: int = member("int")
+
+
+@in_every_family(lambda tiling: tiling.shape.rope_style != "none" and not tiling.shape.rope_tables)
+class Frequencies(Block):
+    turns: np.ndarray = member("u64", "pairs")
     rope_factor: float = member("float")
 
 
@@ -250,6 +254,7 @@ class Variants(Block):
 
 # These blocks are defined beside the code that other ops share.
 feature("rope with three axes", lambda shape: shape.mrope)(Axes)
+in_every_family(lambda tiling: tiling.shape.rope_tables)(Tables)
 feature("nvfp4", lambda shape: shape.cache.block_size is not None)(BlockScales)
 in_every_family(lambda tiling: bool(tiling.shape.variant and tiling.shape.variant.types))(VariantArguments)
 

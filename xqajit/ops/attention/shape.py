@@ -65,6 +65,7 @@ class AttentionShape:
     alibi: bool = False
     rope_style: str = "none"
     mrope: bool = False
+    rope_tables: bool = False
     new_dtype: str | None = None  # The kernel takes new tokens of this type.
     draft_mask: bool = False
     mask_dtype: str | None = None

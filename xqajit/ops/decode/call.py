@@ -17,8 +17,10 @@ from xqajit.ops.kv_cache import KvCache, kv_cache
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.head_groups import checked_rope
 from xqajit.ops.rope.positions import Positions
+from xqajit.ops.rope.tables import RopeTables, Tables
 from xqajit.ops.variant import Variant
 from xqajit.ops.variant.arguments import bind
+from xqajit.runtime.params import Block
 from xqajit.runtime.view import View, array
 
 
@@ -55,7 +57,7 @@ def decode_attention(
     prompt_lens: Array | None = None,
     k_new: Array | None = None,
     v_new: Array | None = None,
-    rope: Rope | None = None,
+    rope: Rope | RopeTables | None = None,
     positions: Array | None = None,
     skip_softmax: float | None = None,
     batch_invariant: bool | str = False,
@@ -187,6 +189,7 @@ def decode_attention(
         beam_width=queries.beam_width,
         rope_style=rope.style if rope else "none",
         mrope=bool(at.axes),
+        rope_tables=isinstance(rope, RopeTables),
         fused_append=appends,
         draft_mask=drafts is not None,
         skip_softmax=skip_factor is not None,
@@ -230,7 +233,7 @@ def decode_attention(
         beams,
         drafts,
         blocks.Invariance(may_split=not by_token) if spec.batch_invariant else None,
-        _rotation(queries, rope, at) if rope else None,
+        *(_rotation(queries, rope, at) if rope else ()),
         at.axes,
         varied.block,
         blocks.Sinks.of(sinks, heads),
@@ -328,11 +331,12 @@ def _new_tokens(
     return blocks.NewTokens(k_new=k, k_new_strides=queries.strides(k), v_new=v, v_new_strides=queries.strides(v))
 
 
-def _rotation(queries: Queries, rope: Rope, at: Positions) -> blocks.Rotation:
-    return blocks.Rotation(
+def _rotation(queries: Queries, rope: Rope | RopeTables, at: Positions) -> list[Block]:
+    rotation = blocks.Rotation(
         positions=indices.Indices.of(at.view),
         position_strides=queries.strides(at.first_axis, heads=False),
-        turns=rope.turns,
         rotary_pairs=rope.rotary_dim // 2,
-        rope_factor=rope.attention_factor,
     )
+    if isinstance(rope, RopeTables):
+        return [rotation, Tables.of(rope)]
+    return [rotation, blocks.Frequencies(turns=rope.turns, rope_factor=rope.attention_factor)]

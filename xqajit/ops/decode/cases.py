@@ -23,7 +23,7 @@ from xqajit.ops.cases import TOLERANCE, Case, poison, relative_error, saturated
 from xqajit.ops.decode.reference import Reference
 from xqajit.ops.decode.spec import DecodeSpec
 from xqajit.ops.prefixes.samples import share_pages, sharing_batch
-from xqajit.ops.rope.cases import over_axes
+from xqajit.ops.rope.cases import over_axes, random_tables
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.variant.reference import sample_arguments
 
@@ -90,6 +90,8 @@ def build(
         arguments["prompt_lens"] = np.array([2 * length // 3 for length in lens[::width]], np.int32)
     if spec.rope_style != "none":
         arguments["rope"] = Rope(size - 2 * (seed % 3), style=spec.rope_style)
+    if spec.rope_tables:
+        arguments["rope"] = random_tables(arguments["rope"], max(*lens, 1), dtypes.FLOATS[seed % 3])
     if spec.mrope:
         positions = rng.integers(10**6, size=requests.leading)
         arguments["rope"], arguments["positions"] = over_axes(arguments["rope"], positions, spec.mrope)

@@ -7,7 +7,6 @@ import numpy as np
 
 from xqajit.ops.attention.reference import attend, causal_visibility, edit_by, hide, positions_of, sink_logits
 from xqajit.ops.attention.samples import held, locate, query_rows, unpack_mask
-from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.reference import rotate
 
 
@@ -77,7 +76,7 @@ class Reference:
         return request * width + beams
 
     def _rotated(self, x: np.ndarray, sequence: int) -> np.ndarray:
-        rope: Rope | None = self._get("rope")
+        rope = self._get("rope")
         x = x.astype(np.float64)
         if rope is None:
             return x

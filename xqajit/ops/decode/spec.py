@@ -47,6 +47,7 @@ class DecodeSpec(SharingSpec, KeysAndValuesSpec):
     variant_args: str = ""  # their types, such as "float32[2] float"
     mrope: bool = False  # the positions have three axes
     new_dtype: str | None = None  # of k_new and v_new; None is as for out_dtype
+    rope_tables: bool = False  # `rope` is a RopeTables
 
     def __post_init__(self) -> None:
         self._check_cache(dtypes.QUERIES)
@@ -59,9 +60,9 @@ class DecodeSpec(SharingSpec, KeysAndValuesSpec):
             self._check_page_size()
         self._integer("beam_width", 1, 16)
         self._choice("rope_style", ("none", *STYLES))
-        for name in ("fused_append", "draft_mask", "skip_softmax", "batch_invariant", "mrope"):
+        for name in ("fused_append", "draft_mask", "skip_softmax", "batch_invariant", "mrope", "rope_tables"):
             self._flag(name)
-        require_rotation(self.mrope, self.rope_style)
+        require_rotation(self.mrope, self.rope_style, self.rope_tables)
         self._set("fused_append", self.fused_append or self.rope_style != "none")
         self._set("new_dtype", self.new_dtype if self.fused_append else None)
         self._check_variant(self.variant, self.variant_args)
@@ -110,6 +111,7 @@ class DecodeSpec(SharingSpec, KeysAndValuesSpec):
             alibi=True,
             rope_style=self.rope_style,
             mrope=self.mrope,
+            rope_tables=self.rope_tables,
             new_dtype=(self.new_dtype or half) if self.fused_append else None,
             draft_mask=self.draft_mask,
             skip_softmax=self.skip_softmax,

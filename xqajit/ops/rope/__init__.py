@@ -6,8 +6,9 @@ from xqajit.ops.rope.cases import cases, qkv_cases
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.plan import plan
 from xqajit.ops.rope.spec import RopeQkvSpec, RopeSpec
+from xqajit.ops.rope.tables import RopeTables
 
-__all__ = ["Rope", "RopeQkvSpec", "RopeSpec", "apply_rope", "rope_qkv"]
+__all__ = ["Rope", "RopeQkvSpec", "RopeSpec", "RopeTables", "apply_rope", "rope_qkv"]
 
 register(Op(RopeSpec, plan, apply_rope, cases))
 register(Op(RopeQkvSpec, plan, rope_qkv, qkv_cases))

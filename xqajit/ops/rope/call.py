@@ -10,6 +10,7 @@ from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.plan import Heads
 from xqajit.ops.rope.positions import Positions
 from xqajit.ops.rope.spec import RopeQkvSpec, RopeSpec
+from xqajit.ops.rope.tables import RopeTables
 from xqajit.runtime.view import View, array
 
 _AXES = ("tokens", "heads", "head_size")
@@ -17,7 +18,7 @@ _AXES = ("tokens", "heads", "head_size")
 
 @op_function
 def apply_rope(
-    call: Call, x: Array, positions: Array, rope: Rope, out: Array | None = None, **_: Unpack[Launching]
+    call: Call, x: Array, positions: Array, rope: Rope | RopeTables, out: Array | None = None, **_: Unpack[Launching]
 ) -> View:
     """Rotates `x [T, H, D]` by int32 or int64 `positions [T]`, into `out`, which may be `x` itself.
 
@@ -32,7 +33,13 @@ def apply_rope(
 
 @op_function
 def rope_qkv(
-    call: Call, qkv: Array, positions: Array, rope: Rope, num_q_heads: int, num_kv_heads: int, **_: Unpack[Launching]
+    call: Call,
+    qkv: Array,
+    positions: Array,
+    rope: Rope | RopeTables,
+    num_q_heads: int,
+    num_kv_heads: int,
+    **_: Unpack[Launching],
 ) -> tuple[View, ...]:
     """Splits `qkv [T, Hq + 2·Hkv, D]` into dense q, k and v, and rotates the first two by `positions [T]`.
 
@@ -64,7 +71,9 @@ def _launch(
 ) -> None:
     rope = head_groups.checked_rope(rope, x)
     at = Positions.of(positions, rope, x.shape[:1])
-    spec = call.stand_in(kind(x.shape[-1], x.dtype, rope.style, mrope=bool(at.axes)))
+    spec = call.stand_in(
+        kind(x.shape[-1], x.dtype, rope.style, mrope=bool(at.axes), rope_tables=isinstance(rope, RopeTables))
+    )
     q_heads, kv_heads = q.shape[1], k.shape[1] if k else 0
     grid, work = head_groups.work(call.plan(spec), x, (q_heads, kv_heads, kv_heads), runs.are_wide(x, q), rope, at)
     heads = Heads(

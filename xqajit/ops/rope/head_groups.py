@@ -10,6 +10,7 @@ from xqajit.jit.op import Plan
 from xqajit.ops import indices, runs
 from xqajit.ops.rope.frequencies import Rope
 from xqajit.ops.rope.positions import Axes, Positions
+from xqajit.ops.rope.tables import RopeTables, Tables
 from xqajit.runtime.params import Block, Params, member
 from xqajit.runtime.view import View
 
@@ -26,6 +27,9 @@ class Groups(Block):
 class Rotation(Block):
     positions: indices.Indices = member(indices.Indices)
     pairs: int = member("int")
+
+
+class Frequencies(Block):
     attention_factor: float = member("float")
     turns: np.ndarray = member("u64", "most_pairs")
 
@@ -39,11 +43,12 @@ def plan(
     stored: str,
     rope_style: str,
     mrope: bool,
+    rope_tables: bool = False,
 ) -> Plan:
     params = Params(
         *blocks,
         Groups,
-        *([Rotation] if rope_style != "none" else []),
+        *([Rotation, Tables if rope_tables else Frequencies] if rope_style != "none" else []),
         *([Axes] if mrope else []),
         most_pairs=head_size // 2,
     )
@@ -56,6 +61,7 @@ def plan(
         "head_size": head_size,
         "rope_style": rope_style,
         "mrope": mrope,
+        "rope_tables": rope_tables,
         "group": GROUP,
         "columns": runs.ceil_div(head_size, runs.width(dtype) * runs_per_head),
     }
@@ -63,8 +69,10 @@ def plan(
     return Plan(template, entry, params, THREADS, context, choices=choices)
 
 
-def checked_rope(rope: object, x: View) -> Rope:
-    if not isinstance(rope, Rope):
+def checked_rope(rope: object, x: View) -> Rope | RopeTables:
+    if isinstance(rope, RopeTables):
+        Tables.of(rope)
+    elif not isinstance(rope, Rope):
         raise InputError(f"rope={rope!r} must be an xqajit.Rope")
     if rope.rotary_dim > x.shape[-1]:
         raise InputError(f"rope has rotary_dim={rope.rotary_dim}, beyond {x.name}'s head size of {x.shape[-1]}")
@@ -72,14 +80,18 @@ def checked_rope(rope: object, x: View) -> Rope:
 
 
 def work(
-    plan: Plan, x: View, head_counts: Sequence[int], wide: bool, rope: Rope | None, positions: Positions
+    plan: Plan, x: View, head_counts: Sequence[int], wide: bool, rope: Rope | RopeTables | None, positions: Positions
 ) -> tuple[int, list[Block | None]]:
     """Returns the grid and the shared blocks, for tokens like `x`'s that have these numbers of heads of each kind."""
     tokens, groups_per_token = x.shape[0], sum(runs.ceil_div(heads, GROUP) for heads in head_counts)
-    rotation = None
+    rotation: list[Block] = []
     if rope:
         at, pairs = indices.Indices.of(positions.view), rope.rotary_dim // 2
-        rotation = Rotation(positions=at, pairs=pairs, attention_factor=rope.attention_factor, turns=rope.turns)
+        if isinstance(rope, RopeTables):
+            rotation.append(Tables.of(rope))
+        else:
+            rotation.append(Frequencies(attention_factor=rope.attention_factor, turns=rope.turns))
+        rotation.append(Rotation(positions=at, pairs=pairs))
         wide &= (pairs if rope.style == "neox" else 2 * pairs) % runs.width(x.dtype) == 0
     grid = runs.ceil_div(runs.countable(x, tokens * groups_per_token), THREADS // plan.context["columns"])
-    return grid, [Groups(tokens=tokens, groups_per_token=groups_per_token, wide=wide), rotation, positions.axes]
+    return grid, [Groups(tokens=tokens, groups_per_token=groups_per_token, wide=wide), *rotation, positions.axes]

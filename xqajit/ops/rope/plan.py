@@ -21,6 +21,5 @@ class Heads(Block):
 
 @cache
 def plan(spec: RopeSpec, _arch: Arch) -> Plan:
-    return head_groups.plan(
-        "rope/rope.cu", "xqajit_rope", [Heads], spec.head_size, spec.dtype, spec.dtype, spec.rope_style, spec.mrope
-    )
+    rotation = spec.rope_style, spec.mrope, spec.rope_tables
+    return head_groups.plan("rope/rope.cu", "xqajit_rope", [Heads], spec.head_size, spec.dtype, spec.dtype, *rotation)

@@ -8,6 +8,7 @@ from xqajit.errors import InputError
 from xqajit.ops import indices
 from xqajit.ops.rope.axes import AXES
 from xqajit.ops.rope.frequencies import Rope
+from xqajit.ops.rope.tables import RopeTables
 from xqajit.runtime.params import Block, member
 from xqajit.runtime.view import View, array
 
@@ -29,22 +30,23 @@ class Positions(NamedTuple):
         return replace(view, shape=view.shape[1:], strides=view.strides[1:]) if view and self.axes else view
 
     @classmethod
-    def of(cls, value: object, rope: Rope | None, tokens: Sequence[int]) -> "Positions":
+    def of(cls, value: object, rope: Rope | RopeTables | None, tokens: Sequence[int]) -> "Positions":
         """Checks a call's positions. `tokens` is the shape of one axis's positions."""
         if rope is None:
             return cls()
+        axes = rope.axes if isinstance(rope, Rope) else None
         if not isinstance(value, View) or value.shape != (AXES, *tokens):
-            if rope.axes and isinstance(value, View) and value.shape != tuple(tokens):
+            if axes and isinstance(value, View) and value.shape != tuple(tokens):
                 raise InputError(
                     f"positions has shape {list(value.shape)}; it must be {[*tokens]} or {[AXES, *tokens]}"
                 )
             return cls(array("positions", value, indices.TYPES, tokens))
-        if not rope.axes:
+        if not axes:
             raise InputError(
                 f"positions has shape {list(value.shape)}, but rope has no axes; pass Rope(..., axes=) or {[*tokens]}"
             )
         view = array("positions", value, indices.TYPES)
-        return cls(view, Axes(axis_stride=view.strides[0], pair_axes=_packed(rope.axes)))
+        return cls(view, Axes(axis_stride=view.strides[0], pair_axes=_packed(axes)))
 
 
 def _packed(axes: Sequence[int]) -> list[int]:

@@ -7,9 +7,11 @@ from xqajit.jit.spec import Spec
 from xqajit.ops.rope.frequencies import STYLES
 
 
-def require_rotation(mrope: bool, rope_style: str) -> None:
-    if mrope and rope_style == "none":
-        raise SpecError(f"mrope=True needs a rope_style, one of {', '.join(STYLES)}")
+def require_rotation(mrope: bool, rope_style: str, rope_tables: bool = False) -> None:
+    if (mrope or rope_tables) and rope_style == "none":
+        raise SpecError(f"{'mrope' if mrope else 'rope_tables'}=True needs a rope_style, one of {', '.join(STYLES)}")
+    if mrope and rope_tables:
+        raise SpecError("mrope cannot go with rope_tables: tables have one axis of positions")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,15 @@ class RopeSpec(Spec):
     dtype: str = "bfloat16"
     rope_style: str = "neox"
     mrope: bool = False  # the positions have three axes
+    rope_tables: bool = False  # `rope` is a RopeTables
 
     def __post_init__(self) -> None:
         self._integer("head_size", 8, 512, multiple_of=8)
         self._dtype("dtype", dtypes.FLOATS)
         self._choice("rope_style", STYLES)
         self._flag("mrope")
+        self._flag("rope_tables")
+        require_rotation(self.mrope, self.rope_style, self.rope_tables)
 
 
 @dataclass(frozen=True)
