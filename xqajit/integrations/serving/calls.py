@@ -24,6 +24,11 @@ def process_engine() -> Engine:
     return Engine()
 
 
+def joining_parts(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns an MLA op that takes a query's two parts as `q` and `q_rope`, since a `LayerCall` passes only tensors."""
+    return lambda q, q_rope=None, **others: function(q if q_rope is None else (q, q_rope), **others)
+
+
 class StepArguments:
     """The arguments that all layers of a step share, such as its lengths and its page table."""
 

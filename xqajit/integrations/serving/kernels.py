@@ -27,15 +27,16 @@ class Kernels:
     batch_invariant: bool
     image_spans: bool = False
     prefixes: bool = False
+    draft_mask: bool = False
 
     def paged(self, heads: int, kv_heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = DecodeSpec(
             size, heads, kv_heads, self.dtype, kv_dtype, page_size, v_size=v_size, batch_invariant=self.batch_invariant
         )
         tiles = spec.row_tile_variants()[::-1]
-        if self.image_spans and not self.batch_invariant:
+        if self.image_spans:
             tiles += replace(spec, variant=IMAGE_SPANS, variant_args="int32[1] " * 3).row_tile_variants()[::-1]
-        return [*tiles, *self._sharing(spec), AppendSpec(size, self.dtype, kv_dtype, v_size=v_size)]
+        return [*tiles, *self._trees(spec), *self._sharing(spec), AppendSpec(size, self.dtype, kv_dtype, v_size=v_size)]
 
     def packed(self, heads: int, kv_heads: int, size: int, v_size: int) -> list[Spec]:
         keys: dict[str, Any] = {"page_size": None, "packed_keys": True, "v_size": v_size, "max_q_len": ANY_COUNT}
@@ -43,7 +44,8 @@ class Kernels:
 
     def latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = MlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
-        return [*spec.row_tile_variants()[::-1], *self._sharing(spec), AppendMlaSpec(self.dtype, kv_dtype)]
+        tiles = spec.row_tile_variants()[::-1]
+        return [*tiles, *self._trees(spec), *self._sharing(spec), AppendMlaSpec(self.dtype, kv_dtype)]
 
     def sparse_latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
         spec = SparseMlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
@@ -53,6 +55,9 @@ class Kernels:
         """A server's indexer has e4m3 queries and a packed e4m3 cache."""
         scores = IndexScoresSpec(heads, size, "float8_e4m3", page_size=page_size)
         return [scores, TopSlotsSpec(), AppendIndexSpec(size, self.dtype, "float8_e4m3")]
+
+    def _trees(self, spec: DecodeSpec | MlaSpec) -> list[Spec]:
+        return [*replace(spec, draft_mask=True).row_tile_variants()[::-1]] if self.draft_mask else []
 
     def _sharing(self, spec: SharingSpec) -> list[Spec]:
         shape = spec.shape()

@@ -52,7 +52,7 @@ def specs(
         )
     # Layers with a window get the kernels for prefixes too, since --disable-sliding-window takes the window away.
     modes = [
-        Kernels(dtype or model.dtype, invariant, model.image_spans, prefixes=True)
+        Kernels(dtype or model.dtype, invariant, model.image_spans and not invariant, prefixes=True)
         for invariant in (False, True)[: 1 + bool(features)]
     ]
     layers = [layer.shard(tp) for layer in dict.fromkeys(model.layers) if layer.kind != "external"]

@@ -1,8 +1,5 @@
 """What the dense and the sparse MLA backend share."""
 
-from collections.abc import Callable
-from typing import Any
-
 from torch import Tensor
 
 from xqajit.integrations.serving.calls import Arguments, LayerCall, process_engine
@@ -45,8 +42,3 @@ class LatentCache:
     @staticmethod
     def query_parts(q: Tensor | tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         return {"q": q[0], "q_rope": q[1]} if isinstance(q, tuple) else {"q": q}
-
-
-def joining_parts(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `function`, taking q as `query_parts` gives it."""
-    return lambda q, q_rope=None, **others: function(q if q_rope is None else (q, q_rope), **others)

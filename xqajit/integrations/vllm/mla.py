@@ -18,10 +18,10 @@ from vllm.model_executor.layers.attention.mla_attention import (
 from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
-from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments, process_engine
+from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments, joining_parts, process_engine
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES
-from xqajit.integrations.vllm.latents import LatentCache, joining_parts
+from xqajit.integrations.vllm.latents import LatentCache
 from xqajit.integrations.vllm.prefixes import prefix_buffer
 from xqajit.integrations.vllm.support import Supported, refuse
 from xqajit.ops.attention.sharing import two_fit

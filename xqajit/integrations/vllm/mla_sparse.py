@@ -16,11 +16,11 @@ from vllm.v1.attention.backend import (
     max_decode_query_len,
 )
 
-from xqajit.integrations.serving.calls import Arguments, LayerCall, process_engine
+from xqajit.integrations.serving.calls import Arguments, LayerCall, joining_parts, process_engine
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.indexer import LayerIndexer
 from xqajit.integrations.vllm.kernels import SPARSE_CACHE_TYPES
-from xqajit.integrations.vllm.latents import LatentCache, joining_parts
+from xqajit.integrations.vllm.latents import LatentCache
 from xqajit.integrations.vllm.sparse_step import SparseStep
 from xqajit.integrations.vllm.support import Supported, refuse
 from xqajit.jit.spec import Spec
