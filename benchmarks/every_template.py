@@ -46,6 +46,7 @@ KERNELS: list[tuple[Spec, str]] = [
     (SdpaSpec(20, 4, 2, dtype="float32", variant=_VARIANT), "sm_80"),
     (IndexScoresSpec(64, dtype="fp8", kv_dtype="fp8", page_size=64), "sm_90a"),
     (IndexScoresSpec(64, dtype="fp8", kv_dtype="fp8", page_size=64), "sm_89"),
+    (IndexScoresSpec(64, dtype="fp8", kv_dtype="fp8", page_size=64), "sm_100"),
     (IndexScoresSpec(32, kv_dtype="fp8"), "sm_80"),
     (IndexScoresSpec(32), "sm_90a"),
     (TopSlotsSpec(), "sm_90a"),

@@ -54,7 +54,7 @@ def as_markdown(figures: dict[str, Any]) -> str:
             _table(figures["indexer"]),
             "SASS instructions of one warp in one iteration of the main loop on the A100, by pipe:",
             _table(figures["main_loops"]),
-            "Cycles that a tile of the tcgen05 family asks of each pipe. They are counted, not measured on a GPU:",
+            "Cycles that a tile of a tcgen05 kernel asks of each pipe. They are counted, not measured on a GPU:",
             _table(figures["blackwell"]),
         ]
     )

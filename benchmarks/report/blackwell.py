@@ -1,4 +1,4 @@
-"""The cycles that a tile of the tcgen05 family asks of each pipe of an SM, from its machine code and its plan.
+"""The cycles that a tile of a tcgen05 kernel asks of each pipe of an SM, from its machine code and its plan.
 
 The busiest pipe bounds the speed. Latencies, L2, DRAM and all outside the main loop can only lower it.
 """
@@ -9,13 +9,16 @@ from typing import Any
 import xqajit
 from benchmarks import nvdisasm
 from benchmarks.report import sass
+from xqajit import dtypes
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.families.tcgen05 import Tcgen05Tiling
 from xqajit.ops.attention.plan import plan, tiling_of
 from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.indexer.tiling import TILE_KEYS, choose_tiling
 
 _MULTIPLY_ADDS_PER_CYCLE = 4096  # of an SM's tensor cores. A product of 64 rows uses half of them.
 _SHARED_BYTES_PER_CYCLE = 128
+_BROADCAST_CYCLES = 2  # for a warp whose lanes all read the same 16 bytes of shared memory
 _SPECIAL_CYCLES = {100: 8, 103: 4}  # for a warp's instruction, in the warp's quarter of the SM
 _PACKED = ("FFMA2", "FMUL2", "FADD2")
 
@@ -28,6 +31,7 @@ KERNELS: list[tuple[str, str, AttentionSpec]] = [
     ("MLA, 128 heads", "sm_100", xqajit.MlaSpec(128)),
     ("MLA, 128 heads, fp8", "sm_100", xqajit.MlaSpec(128, kv_dtype="fp8")),
 ]
+INDEXERS = {f"{dtype} q": xqajit.IndexScoresSpec(64, 128, dtype, "fp8", 64) for dtype in ("fp8", "bf16")}
 
 
 def _shared_bytes(tiling: Tcgen05Tiling) -> int:
@@ -38,6 +42,23 @@ def _shared_bytes(tiling: Tcgen05Tiling) -> int:
     return products + tiling.stage_bytes * (1 + tiling.widens_tiles)
 
 
+def _cycles(tensor: int, shared: int, quarter: list[sass.Instruction], arch: Arch) -> dict[str, int]:
+    """`quarter` has the instructions that one of the SM's four schedulers issues."""
+    counts = Counter(instruction.pipe for instruction in quarter)
+    return {
+        "Tensor": tensor,
+        "Shared memory": shared,
+        "Special": counts["Special"] * _SPECIAL_CYCLES[arch.number],
+        "FMA": counts["FMA"] + sum(instruction.opcode.startswith(_PACKED) for instruction in quarter),
+        "ALU": 2 * (counts["ALU"] + counts["Convert"]),
+        "Issue": len(quarter),
+    }
+
+
+def _with_bound(cycles: dict[str, int], useful: int) -> dict[str, int]:
+    return cycles | {"Bound, % of peak": round(100 * useful / max(cycles.values()))}
+
+
 def main_loop(spec: AttentionSpec, arch: Arch, listing: str) -> dict[str, Any]:
     tiling = tiling_of(plan(spec, arch))
     assert isinstance(tiling, Tcgen05Tiling)
@@ -45,18 +66,20 @@ def main_loop(spec: AttentionSpec, arch: Arch, listing: str) -> dict[str, Any]:
     # A quarter of the SM runs a warp of each team, one of a gathering producer, and at most one product warp.
     quarter = tiling.softmax_groups * (worker + sass.steady_turn(listing, "Tensor"))
     quarter += sass.steady_turn(listing, "Copy") if tiling.gathers else []
-    counts = Counter(instruction.pipe for instruction in quarter)
     useful = tiling.rows * tiling.tile_tokens * (tiling.key_padded + tiling.warp_columns) // _MULTIPLY_ADDS_PER_CYCLE
-    cycles = {
-        "Tensor": useful * tiling.row_lanes,
-        "Shared memory": _shared_bytes(tiling) // _SHARED_BYTES_PER_CYCLE,
-        "Special": counts["Special"] * _SPECIAL_CYCLES[arch.number],
-        "FMA": counts["FMA"] + sum(instruction.opcode.startswith(_PACKED) for instruction in quarter),
-        "ALU": 2 * (counts["ALU"] + counts["Convert"]),
-        "Issue": len(quarter),
-    }
+    cycles = _cycles(useful * tiling.row_lanes, _shared_bytes(tiling) // _SHARED_BYTES_PER_CYCLE, quarter, arch)
     sizes = {"Rows": tiling.rows, "Tokens": tiling.tile_tokens, "Worker's instructions": len(worker)}
-    return sizes | cycles | {"Bound, % of peak": round(100 * useful / max(cycles.values()))}
+    return sizes | _with_bound(cycles, useful)
+
+
+def indexer_loop(spec: xqajit.IndexScoresSpec, arch: Arch, listing: str) -> dict[str, Any]:
+    """Counts one strip of heads against a tile of keys, as if every warp also issued the products."""
+    tiling, turn = choose_tiling(spec, arch), sass.steady_turn(listing, "Tensor")
+    query_bytes = tiling.strip * spec.head_size * dtypes.itemsize(tiling.operand)
+    useful = TILE_KEYS * query_bytes // 2 // _MULTIPLY_ADDS_PER_CYCLE  # The rate doubles for 8 bits.
+    weights = 4 * _BROADCAST_CYCLES * sum(instruction.opcode == "LDS.128" for instruction in turn)
+    cycles = _cycles(useful, query_bytes // _SHARED_BYTES_PER_CYCLE + weights, turn, arch)
+    return {"Rows": tiling.strip, "Tokens": TILE_KEYS, "Worker's instructions": len(turn)} | _with_bound(cycles, useful)
 
 
 def measure() -> list[dict[str, Any]]:
@@ -65,4 +88,7 @@ def measure() -> list[dict[str, Any]]:
     for name, arch, spec in KERNELS:
         if listing := nvdisasm.disassemble(xqajit.Engine().compile(spec, arch).cubin):
             rows.append({"Kernel": name, "Arch": arch} | main_loop(spec, Arch.parse(arch), listing))
+    for name, scores in INDEXERS.items():
+        if listing := nvdisasm.disassemble(xqajit.Engine().compile(scores, "sm_100").cubin):
+            rows.append({"Kernel": f"indexer, {name}", "Arch": "sm_100"} | indexer_loop(scores, Arch(100), listing))
     return rows

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 # By the start of the opcode. "ALU" has what is in no list.
 PIPES = {
-    "Tensor": ("HMMA", "IMMA", "QMMA", "HGMMA", "QGMMA", "IGMMA", "UTCHMMA"),
+    "Tensor": ("HMMA", "IMMA", "QMMA", "HGMMA", "QGMMA", "IGMMA", "UTCHMMA", "UTCQMMA"),
     "LDSM": ("LDSM",),
     "Copy": ("LDGSTS", "UTMA", "UBLK"),
     "Control": ("BRA", "BAR", "BSSY", "BSYNC", "BREAK", "CALL", "DEPBAR", "EXIT", "LDGDEPBAR", "NOP", "WARP", "YIELD"),
@@ -64,7 +64,7 @@ def _parse(listing: str) -> list[Instruction]:
 
 
 def _main_loop(code: list[Instruction], pipe: str) -> range:
-    """Of the loops that use the pipe and hold no other that does, the one that uses it most."""
+    """Of the loops that use the pipe and hold no other that does, the one that uses it most, and then the longest."""
     uses: dict[range, int] = {}
     for end, branch in enumerate(code):
         # Code that ptxas moved out of line returns by a plain jump. So does a loop on sm_80, after a call that ends it.
@@ -73,7 +73,7 @@ def _main_loop(code: list[Instruction], pipe: str) -> range:
             if count := sum(code[index].pipe == pipe for index in body):
                 uses[body] = count
     innermost = [a for a in uses if not any(b != a and b[0] in a and b[-1] in a for b in uses)]
-    return max(innermost, key=uses.__getitem__)
+    return max(innermost, key=lambda loop: (uses[loop], len(loop)))
 
 
 def _steady_turn(code: list[Instruction], loop: range) -> tuple[int, ...]:

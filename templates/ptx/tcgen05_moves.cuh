@@ -18,3 +18,10 @@ INLINE void {{ name }}(u32 address, const {{ type }} (&x)[{{ count }}]) {
                ::{{ operands(count, "f" if type == "float" else "r") }}, "r"(address) : "memory");
 }
 {% endmacro %}
+
+{# Stores 16 rows by 8 words, which the warp holds as mma.sync holds its left operand. #}
+{% macro store_fragment(name) %}
+INLINE void {{ name }}(u32 address, const u32 (&x)[4]) {
+  asm volatile("tcgen05.st.sync.aligned.16x128b.x2.b32 [%4], {{ registers(4) }};" ::{{ operands(4, "r") }}, "r"(address) : "memory");
+}
+{% endmacro %}

@@ -13,9 +13,9 @@ from tests.attention.draws import NARROW_AND_SPARSE, draw_decode, draw_mla, draw
 from tests.attention.running import check, decode, profiled, sample, skip_without
 from tests.attention.test_bad_data import invalidate
 from tests.attention.test_variants import FIELDS
-from tests.emulator import harness, test_triton
+from tests.emulator import harness
+from tests.emulator.modes import only_tritons_modes
 from tests.marks import quick_only
-from xqajit.emulator.instructions import tcgen05
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
 from xqajit.jit.render import environment
@@ -44,39 +44,13 @@ CASES = {
 }
 
 
-@pytest.fixture
-def modes(monkeypatch):
-    """Collects the ways in which tcgen05 instructions are used."""
-    seen, run_product, warp_regions = set(), tcgen05.run_product, tcgen05.warp_regions
-
-    def multiply(machine, product, d, a, a_in_tensor_memory, b, *others):
-        a_layout = "tensor memory" if a_in_tensor_memory else (a >> 32, product.transposed_a)
-        seen.add((product.rows, d >> 16, a_layout, b >> 32, product.transposed_b, product.operand_type == "e4m3"))
-        seen.update([product.operand_type], ["several panels"] * (product.transposed_b and product.columns > 64))
-        run_product(machine, product, d, a, a_in_tensor_memory, b, *others)
-
-    def move(machine, shape, address, *others):
-        seen.add((shape, (address >> 16) % 32))
-        return warp_regions(machine, shape, address, *others)
-
-    monkeypatch.setattr(tcgen05, "run_product", multiply)
-    monkeypatch.setattr(tcgen05, "warp_regions", move)
-    return seen
-
-
 @pytest.mark.parametrize("name", quick_only(["two softmax groups", "MLA"], CASES))
-def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, modes, name):
+def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, name):
     spec, build = CASES[name]
     engine = emulated("sm_100", sm_count=3)
-    check(build(spec), engine, op_of(spec).function)
+    with only_tritons_modes():
+        check(build(spec), engine, op_of(spec).function)
     assert engine.compile(spec, "sm_100").stack_bytes == 0
-    ours = set(modes)
-    modes.clear()
-    for fixture in ("tcgen05_two_boxes", "tcgen05_specialized"):
-        test_triton.check_two_products(fixture)
-    for fixture in test_triton.PAIRS_OF_PRODUCTS:
-        test_triton.check_pair_of_products(fixture)
-    assert ours and ours <= modes
 
 
 def test_a_tile_of_gaps_costs_no_product_and_a_list_of_them_gives_zeros(emulated):

@@ -97,7 +97,7 @@ def test_the_report_needs_no_gpu(tmp_path):
     assert all(1 <= row["Reads of each byte"] < 2 and row["Work"] in printed for row in saved["indexer"])
     assert len(saved["main_loops"]) == sum(row["Arch"] == "sm_80" for row in saved["counts"])
     assert all(row["Tensor"] and row["Special"] for row in saved["main_loops"])
-    assert saved["blackwell"] and all(row["Special"] and row["Kernel"] in printed for row in saved["blackwell"])
+    assert saved["blackwell"] and all(row["FMA"] and row["Kernel"] in printed for row in saved["blackwell"])
 
 
 @pytest.mark.parametrize("name", [name for name, workload in CASES.items() if hasattr(workload, "spec")])

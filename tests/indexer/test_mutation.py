@@ -24,11 +24,14 @@ def choose(engine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("spec", "run", "sm_count"), [(SMALL, score, 2), (xqajit.TopSlotsSpec(), choose, 1)])
-def test_no_mutant_survives(spec, run, sm_count):
-    emulator = Mutant("sm_90a", sm_count=sm_count)
+@pytest.mark.parametrize(
+    ("spec", "run", "arch", "sm_count"),
+    [(SMALL, score, "sm_90a", 2), (SMALL, score, "sm_100", 2), (xqajit.TopSlotsSpec(), choose, "sm_90a", 1)],
+)
+def test_no_mutant_survives(spec, run, arch, sm_count):
+    emulator = Mutant(arch, sm_count=sm_count)
     engine = xqajit.Engine(cache_dir=KERNELS, emulator=emulator)
-    ptx = engine.compile(spec, "sm_90a").ptx
+    ptx = engine.compile(spec, arch).ptx
     run(engine)
     sites = [(match, other) for pattern, other in MUTATIONS for match in re.finditer(pattern, ptx)]
     assert len(sites) >= 10

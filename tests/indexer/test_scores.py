@@ -1,15 +1,22 @@
 """index_scores against float64, and how it divides its work."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import xqajit
+from benchmarks import nvdisasm
+from benchmarks.report import blackwell
+from tests.emulator.modes import only_tritons_modes
 from tests.indexer.running import FP8, SMALL, check, random_batch, scoring
+from tests.marks import quick_only, slow
+from xqajit.jit.arch import Arch
 from xqajit.ops.cases import relative_error
 from xqajit.ops.indexer.cases import scores_cases
 from xqajit.ops.indexer.reference import scores_reference
+from xqajit.ops.indexer.tiling import choose_tiling
 
 WIDENED = replace(FP8, dtype="bf16")
 TYPES = [("fp8", "fp8"), ("bf16", "fp8"), ("fp16", "fp8"), ("bf16", None), ("fp16", None), ("fp8", "bf16")]
@@ -20,14 +27,39 @@ def test_cases(engine):
         check(case, engine, xqajit.index_scores)
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 20))])
-def test_any_shape_type_and_batch_matches_float64(emulated, seed):
-    rng, arch = np.random.default_rng(seed), ["sm_90a", "sm_80", "sm_90a", "sm_120", "sm_89"][seed % 5]
+def check_a_draw(emulated, seed, arch):
+    rng = np.random.default_rng(seed)
     heads, size = rng.choice([1, 4, 24, 32, 48, 64, 80]), rng.choice([16, 32, 48, 64, 128, 128, 208, 256])
     spec = xqajit.IndexScoresSpec(heads, size, *TYPES[seed % 6], rng.choice([1, 2, 4, 8, 16, 48, 64, 256]))
     engine = emulated(arch, int(rng.integers(1, 6)))
     assert not engine.compile(spec, arch).stack_bytes
     check(scoring(*random_batch(rng, 700, 20), spec, seed), engine, xqajit.index_scores)
+
+
+@pytest.mark.parametrize("seed", quick_only(range(4), range(20)))
+def test_any_shape_type_and_batch_matches_float64(emulated, seed):
+    check_a_draw(emulated, seed, ["sm_90a", "sm_80", "sm_90a", "sm_120", "sm_89"][seed % 5])
+
+
+@pytest.mark.parametrize("seed", quick_only([1], range(9)))
+def test_any_draw_matches_float64_on_tcgen05_with_only_modes_that_triton_uses_too(emulated, seed):
+    with only_tritons_modes():
+        check_a_draw(emulated, seed, "sm_103" if seed % 4 == 3 else "sm_100")
+
+
+def test_blackwell_multiplies_in_fp8_and_no_pipe_holds_it_far_below_that_peak(emulated):
+    engine = emulated("sm_100", 2)
+    with only_tritons_modes(), engine.emulator.profile() as profile:
+        check(scoring([1100, 0, 140], [2, 0, 19], FP8), engine, xqajit.index_scores)
+    assert any("kind::f8f6f4" in name for name in profile.opcodes) and not profile.bank_conflicts
+    listing = nvdisasm.disassemble(engine.compile(FP8, "sm_100").cubin)
+    loop = blackwell.indexer_loop(FP8, Arch(100), listing)
+    assert loop["FMA"] >= FP8.num_q_heads and loop["Bound, % of peak"] >= 65
+
+
+def test_every_shape_has_a_buffer_in_tensor_memory():
+    for heads, size, types in itertools.product(range(16, 129, 16), range(16, 257, 16), TYPES):
+        assert choose_tiling(xqajit.IndexScoresSpec(heads, size, *types), Arch(100)).buffers in (1, 2)
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
@@ -39,7 +71,7 @@ def test_a_bfloat16_query_keeps_its_range_beside_packed_keys(emulated, arch):
     check(case, emulated(arch), xqajit.index_scores)
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80", slow("sm_100")])
 def test_a_nan_in_a_key_or_a_query_reaches_its_scores_alone(emulated, arch):
     arguments = scoring([40, 40], 1, WIDENED).arguments
     arguments["k_cache"][arguments["page_table"][0, 0]].reshape(-1)[7 * 128 + 5] = 0x7F
@@ -48,8 +80,9 @@ def test_a_nan_in_a_key_or_a_query_reaches_its_scores_alone(emulated, arch):
     assert np.flatnonzero(np.isnan(scores[0])).tolist() == [7] and np.isnan(scores[1]).all()
 
 
-@pytest.mark.parametrize("heads", [2, pytest.param(37, marks=pytest.mark.slow)])
-def test_an_infinite_key_does_not_meet_the_zeros_that_pad_the_heads(engine, heads):
+@pytest.mark.parametrize(("heads", "arch"), [(2, None), slow(37, None), slow(67, "sm_100")])
+def test_an_infinite_key_does_not_meet_the_zeros_that_pad_the_heads(engine, emulated, heads, arch):
+    engine = emulated(arch) if arch else engine
     arguments = scoring([3], 1, replace(SMALL, num_q_heads=heads)).arguments
     arguments["q"][...], arguments["weights"][...] = 1, 1
     arguments["k_cache"][arguments["page_table"][0, 0], :3] = np.float16([[np.inf], [-np.inf], [1]])

@@ -1,5 +1,5 @@
 {# This is the kernel of index_scores. Keys are the products' rows and heads their columns, so the sum over heads stays
-   within four lanes. #}
+   within a few lanes. #}
 {% include "indexer/prelude.cuh" %}
 
 {% include "common/numbers.cuh" %}
@@ -11,6 +11,8 @@
 {% include "ptx/math.cuh" %}
 
 {% include "ptx/cp_async.cuh" %}
+
+{% include "ptx/mbarrier.cuh" %}
 
 {% for part in ["shared", "registers", "moves"] %}
 {% include "tile/%s.cuh" % part %}
@@ -28,7 +30,9 @@
 
 {% include "indexer/scores/keys.cuh" %}
 
-{% include "indexer/scores/%s.cuh" % tiling.family %}
+// A Scorer takes a warp's keys in `begin`. `score` then gives each query's weighted sum over heads in turn, for the lane's own
+// key. The whole block calls `set_up` before a barrier, and `finish`, which is one.
+{% include "indexer/scores/%s.cuh" % tiling.layout %}
 
 {% include "indexer/scores/queries.cuh" %}
 
@@ -41,35 +45,6 @@ INLINE void fill_row(const Params& p, const Request& r, int query, bool is_bad) 
 
 {% include "indexer/idle_rows.cuh" %}
 
-// Returns the weighted sum over one query's heads, for the lane's own key.
-INLINE float score(const Keys& keys, int query) {
-  float sums[4] = {};  // A lane sums for every eighth key.
-#pragma unroll 1
-  for (int first = 0; first < PADDED_HEADS; first += STRIP) {
-    Products products;
-    multiply(products, keys, {shared_address(shared().queries[query]) + first * QueryTile::PANEL_ROW_BYTES});
-#pragma unroll
-    for (int n = 0; n < STRIP / 8; n += 2) {
-      const float4 four = reinterpret_cast<const float4*>(shared().weights[query] + first + 8 * n)[threadIdx.x % 4];
-      const float weights[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        const int key = i % 4, head = i / 4;
-{% if spec.num_q_heads < tiling.padded_heads and not spec.is_packed %}
-        // A 16-bit key may be infinite, which the zeros that pad the heads would turn into NaN.
-        if (first + 8 * (n + head / 2) + threadIdx.x % 4 * 2 + head % 2 >= HEADS) continue;
-{% endif %}
-        sums[key] += weights[head] * max_or_nan(products.x[key / 2][n + head / 2][key % 2 * 2 + head % 2], 0.f);
-      }
-    }
-  }
-  // Each exchange halves the keys that a lane holds.
-  const bool odd = threadIdx.x & 1, upper = threadIdx.x & 2;
-  const float low = (odd ? sums[1] : sums[0]) + __shfl_xor_sync(ALL_LANES, odd ? sums[0] : sums[1], 1);
-  const float high = (odd ? sums[3] : sums[2]) + __shfl_xor_sync(ALL_LANES, odd ? sums[2] : sums[3], 1);
-  return (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, 2);
-}
-
 // Returns the first key of the item's first tile that starts at or after this position on the line of costs.
 INLINE int key_at(const Item& item, u64 position) {
   const u64 cost = min(max(position, item.start) - item.start, item.cost());
@@ -78,7 +53,7 @@ INLINE int key_at(const Item& item, u64 position) {
 }
 
 // The whole block calls this. Its warpgroups take the tiles in turn, and do not wait for one another.
-INLINE void score_keys(const Params& p, const Share& share, const Item& item, int begin, int end) {
+INLINE void score_keys(const Params& p, const Share& share, const Item& item, int begin, int end, Scorer& scorer) {
   int first = begin + warp() * WARP_KEYS;
   Loader loader(p, item, first, end);
   loader.copy(p, first);
@@ -95,18 +70,19 @@ INLINE void score_keys(const Params& p, const Share& share, const Item& item, in
     const float scale = loader.scale < 0 ? NOT_A_NUMBER : WIDENING_LOSS * loader.scale;  // The scale is applied after the max.
     const Keys keys = take_keys();
     loader.copy(p, first + WARPS * WARP_KEYS);
+    scorer.begin(keys, item.count);
     const int token = first + own_key();
     float* to = out + token;
 #pragma unroll 1
     for (int query = 0; query < item.count; ++query, to += p.out_strides[1])
-      if (const float sum = score(keys, query); token <= first_position + query) *to = scale * sum;
+      if (const float sum = scorer.score(query); token <= first_position + query) *to = scale * sum;
   }
 }
 
-// The whole block calls this. A block tests only the pages that it reads, so the last block to end invalidates their sequences.
+// The whole block calls this, after a barrier. A block tests only the pages that it reads, so the last block to end
+// invalidates their sequences.
 INLINE void invalidate_sequences_with_bad_pages(const Params& p, int requests) {
   const u32 last = gridDim.x - 1;
-  __syncthreads();
   if (!__syncthreads_or(thread() == 0 && count_arrival(p.arrivals, last) == last)) return;
   bool met_one = false;
 #pragma unroll 1
@@ -121,17 +97,20 @@ INLINE void invalidate_sequences_with_bad_pages(const Params& p, int requests) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) {{ entry }}(const __grid_constant__ Params p) {
   await_previous_kernel();
+  Scorer::set_up();  // Tensor memory is taken after the previous kernel has freed it, and before the next one can take it.
   const Survey survey = survey_requests(p, shared().findings);
   admit_next_kernel();
   if (thread() == 0) p.met_bad_page[blockIdx.x] = false;
   fill_idle_rows(p, survey);
+  Scorer scorer;
   Share share = shared().findings.share;
 #pragma unroll 1
   for (Item item; share.next(p, item);) {
     const int begin = key_at(item, share.from), end = key_at(item, share.to);
     if (begin == end) continue;
-    score_keys(p, share, item, begin, end);
+    score_keys(p, share, item, begin, end, scorer);
     share = shared().findings.share;
   }
+  scorer.finish();
   invalidate_sequences_with_bad_pages(p, survey.valid);
 }

@@ -3,9 +3,9 @@ constexpr int KEY_CHUNKS = SIZE * sizeof(Stored) / 16;
 constexpr int RUN = {{ tiling.run }};  // This many keys are sure to share a page.
 constexpr int COPY_BYTES = {{ tiling.copy_bytes }};
 
-// A lane handles the page, the scale and the score of one key. These two map between them.
-INLINE int own_key() { return lane() % 4 * 8 + lane() / 4; }
-INLINE int lane_of(int key) { return key % 8 * 4 + key / 8; }
+// A lane handles the page, the scale and the score of one key. These two map between them, as the Scorer needs.
+INLINE int own_key();
+INLINE int lane_of(int key);
 
 struct Loader {
   const int* pages;
@@ -57,7 +57,6 @@ struct Loader {
 };
 
 using Keys = LeftOperand<Operand, WARP_KEYS / 16, SIZE>;
-using Products = Accumulator<WARP_KEYS / 16, STRIP>;
 
 // A stored key is this many times the operand that it widens to.
 constexpr float WIDENING_LOSS = {{ 256 if tiling.widens_keys and not arch.has_fp8_cvt else 1 }};

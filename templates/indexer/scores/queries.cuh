@@ -47,8 +47,7 @@ struct Part {
       u8* to = shared().queries[query] + QueryTile::chunk(head, part * sizeof(Operand) + i);
       *reinterpret_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
     }
-    // Of each 16 weights, the four that a lane needs lie side by side.
-    if (part == 0) shared().weights[query][head / 16 * 16 + head % 8 / 2 * 4 + head / 8 % 2 * 2 + head % 2] = weight;
+    if (part == 0) shared().weights[query][place_of_weight(head)] = weight;
   }
 };
 

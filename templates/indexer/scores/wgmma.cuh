@@ -1,7 +1,5 @@
 {# Multiplies a warpgroup's keys with a strip of heads. While one warpgroup sums, the others multiply. #}
 {% from "ptx/wgmma_products.cuh" import from_registers %}
-{% include "ptx/mbarrier.cuh" %}
-
 {% include "ptx/warpgroup.cuh" %}
 
 {% include "tile/wgmma.cuh" %}

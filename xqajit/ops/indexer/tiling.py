@@ -14,7 +14,8 @@ WARP_KEYS, TILE_KEYS = 32, 128
 FINDINGS_BYTES = 256  # The survey keeps its findings in this much shared memory.
 _PANEL_BYTES = 128
 _MOST_QUERIES = 16
-_MULTIPLY_FP8 = 89, 90, 120, 121  # On sm_100, ptxas widens both operands for each mma.sync.
+_MULTIPLY_FP8 = 89, 90, 100, 103, 120, 121
+_BARRIER_BYTES = 64  # A warpgroup needs these for its buffers in tensor memory.
 _MOST_KEY_REGISTERS_OF_THREE = 64  # This limit holds in a block of three warpgroups.
 
 
@@ -26,10 +27,16 @@ class Tiling:
     queries: int = 1  # A block holds this many, and multiplies them with each key that it loads.
 
     item_keys = 4 * TILE_KEYS  # Staging an item's queries takes about as long as so many keys.
+    tensor_columns = 512
 
     @property
     def family(self) -> str:
-        return "wgmma" if self.arch.has_wgmma else "mma"
+        return "tcgen05" if self.arch.has_tcgen05 else "wgmma" if self.arch.has_wgmma else "mma"
+
+    @property
+    def layout(self) -> str:
+        """Says where keys and products lie, and names a file in templates/indexer/scores."""
+        return "tensor_memory" if self.family == "tcgen05" else "fragments"
 
     @property
     def operand(self) -> str:
@@ -54,9 +61,21 @@ class Tiling:
 
     @property
     def strip(self) -> int:
-        """One product takes this many heads. wgmma needs a wide one to reach its rate, and mma.sync does not."""
-        widest = 64 if self.arch.has_wgmma else 32
+        """One product takes this many heads. Only mma.sync reaches its rate with a narrow one."""
+        widest = 32 if self.family == "mma" else 64
         return max(heads for heads in range(16, widest + 1, 16) if self.padded_heads % heads == 0)
+
+    @property
+    def buffers(self) -> int:
+        """A warpgroup has room for this many products in tensor memory, beside its keys."""
+        if self.family != "tcgen05":
+            return 0
+        return min(2, (self.tensor_columns // self.warpgroups - 8 * self.steps) // self.strip)
+
+    @property
+    def loaded_heads(self) -> int:
+        """One load from tensor memory takes this many, a power of two."""
+        return math.gcd(self.strip, 64)
 
     @property
     def parts(self) -> int:
@@ -89,7 +108,8 @@ class Tiling:
     @property
     def shared_bytes(self) -> int:
         queries = self.queries * (self.query_bytes + 4 * self.padded_heads)
-        return queries + 4 * self.warpgroups * self.warp_key_bytes + FINDINGS_BYTES
+        warpgroup = 4 * self.warp_key_bytes + _BARRIER_BYTES * bool(self.buffers)
+        return queries + self.warpgroups * warpgroup + FINDINGS_BYTES
 
     @property
     def fits(self) -> bool:
