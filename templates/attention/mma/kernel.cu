@@ -13,19 +13,38 @@ INLINE void publish_operands() {}  // ldmatrix needs only the barrier that follo
 
 {% include "attention/mma/products.cuh" %}
 
+{% if shape.tokens.scattered %}
+// Once all SMs load tiles, a read from DRAM waits behind them. Each thread asks for a sector.
+INLINE void prefetch_slots(const Params& p, const Segment& s) {
+  const int entry = s.begin * TILE + thread() * 8;
+  if (entry < min(s.end * TILE, s.length)) prefetch_to_l2(list_of(p, s) + entry);
+}
+
+{% endif %}
 {% if shape.skip_softmax %}
 {% include "attention/mma/skip.cuh" %}
+
+{% endif %}
+{% if tiling.refill in ("after products", "in turns") %}
+INLINE int stage_before(int stage) { return stage ? stage - 1 : STAGES - 1; }
 
 {% endif %}
 INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   Loader loader(p);
 {% if shape.has_table_rows %}
   prefetch_pages(p, shared().segments[0]);
+{% elif shape.tokens.scattered %}
+  prefetch_slots(p, shared().segments[0]);
 {% endif %}
   EarlyQueries early;
+{% if tiling.stages_queries %}
   early.load(p, shared().segments[0]);
+{% endif %}
   // The first tile travels while q is prepared. The others come after, since an SM's loads stall once it has many.
   speculative_load.fill_first_stage(p, loader);
+{% if not tiling.stages_queries %}
+  early.load(p, shared().segments[0]);
+{% endif %}
   int primed = 1;          // This many stages have had their first load.
   int stage = STAGES - 1;  // This stage was read last.
 
@@ -33,6 +52,9 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
     const auto load_next_queries = [&] {
       if (const Segment* next = segment_after(s, split)) early.load(p, *next);
     };
+{% if shape.tokens.scattered %}
+    if (const Segment* next = segment_after(s, split)) prefetch_slots(p, *next);
+{% endif %}
     const Rows rows = prepare_rows(p, s, split, early);
 {% if tiling.stages_queries %}
     load_next_queries();
@@ -51,7 +73,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
     const bool has_rows = first_warp_row() < rows_of(s);
 {% endif %}
 #pragma unroll 1
-    for (int index = split.begin; index < split.end; ++index{{ ", loader.fill(p, stage ? stage - 1 : STAGES - 1)" if tiling.refill == "after products" }}) {
+    for (int index = split.begin; index < split.end; ++index{{ ", loader.fill(p, stage_before(stage))" if tiling.refill == "after products" }}) {
       const int next = stage == STAGES - 1 ? 0 : stage + 1;
 {% if tiling.refill == "before wait" %}
       sync_workers();
@@ -67,6 +89,10 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
 {% endif %}
       stage = next;
       const Tile tile = with_presence(tile_of(s, index), stage);
+{% if tiling.refill == "in turns" %}
+      const bool fills_first = warp() < WARPS / 2 || is_empty(tile);
+      if (fills_first) loader.fill(p, stage_before(stage));
+{% endif %}
       if (is_empty(tile)) continue;
 {% if shape.skip_softmax %}
       Fetch values;
@@ -84,6 +110,9 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
       if (!has_rows) continue;
 {% endif %}
       Scores scores = multiply_keys(queries, keys_in(stage));
+{% if tiling.refill == "in turns" %}
+      if (!fills_first) loader.fill(p, stage_before(stage));
+{% endif %}
       make_logits(p, s, tile, rows, scores);
 {% if shape.skip_softmax %}
       if (!skipper.matters(s, scores) && !appends) continue;

@@ -49,25 +49,26 @@ struct Queries {
   }
 };
 
-// Reads from the nth of this lane's tokens, as the right operand of a product has them.
-template <class Words> INLINE Words read_key(const u8* keys, u32 byte, int n, int later_chunks = 0) {
+// Points into the nth of the tokens that this lane has in the right operands.
+template <class Words> INLINE const Words* in_key(const u8* keys, u32 byte, int n, int later_chunks = 0) {
   const u32 first = KeyTile::byte(token_warp() * WARP_TOKENS + lane() / ROW_LANES, byte);
-  return *reinterpret_cast<const Words*>(keys + KeyTile::moved(first, 8 * n, later_chunks));
+  return reinterpret_cast<const Words*>(keys + KeyTile::moved(first, 8 * n, later_chunks));
 }
 
 INLINE void add_latents(Scores& scores, const Queries& q, const u8* keys) {
   constexpr int TOKEN_BLOCKS = WARP_TOKENS / 8, CHUNK_STEPS = KEY_STEPS / (2 * OWN_PANELS);
+  const u32 first_byte = column_warp() * OWN_PANELS * PANEL_WIDTH + lane_in_row() * 32;
 #pragma unroll
   for (int chunk = 0; chunk < 2 * OWN_PANELS; ++chunk) {
-    uint4 k[TOKEN_BLOCKS];
+    float4 k[TOKEN_BLOCKS];
 #pragma unroll
     for (int n = 0; n < TOKEN_BLOCKS; ++n)
-      k[n] = read_key<uint4>(keys, column_warp() * OWN_PANELS * PANEL_WIDTH + lane_in_row() * 32, n, chunk / 2 * PANEL + chunk % 2);
+      k[n] = load_shared(in_key<float4>(keys, first_byte, n, chunk / 2 * PANEL + chunk % 2));
 #pragma unroll
     for (int step = 0; step < CHUNK_STEPS; ++step)
 #pragma unroll
       for (int n = 0; n < TOKEN_BLOCKS; ++n) {
-        const u32 words[] = {k[n].x, k[n].y, k[n].z, k[n].w};
+        const u32 words[] = {__float_as_uint(k[n].x), __float_as_uint(k[n].y), __float_as_uint(k[n].z), __float_as_uint(k[n].w)};
         const uint2 pairs = {{ "widen_keys(words[step])" if tiling.widens_fragments else "{words[2 * step], words[2 * step + 1]}" }};
         mma<{{ "f16" if tiling.widens_fragments else "Operand" }}>(scores.x[0][n], q.latent[chunk * CHUNK_STEPS + step], pairs.x, pairs.y);
       }
@@ -80,11 +81,11 @@ INLINE void add_rotary_parts(Scores& scores, const Queries& q, const u8* keys) {
 #pragma unroll
   for (int n = 0; n < WARP_TOKENS / 8; ++n) {
   {% if records %}
-    const uint2 stored = read_key<uint2>(keys, START + 2 * rotary_element(), n), pairs = {rotary_operand(stored.x), rotary_operand(stored.y)};
+    const uint2 stored = *in_key<uint2>(keys, START + 2 * rotary_element(), n), pairs = {rotary_operand(stored.x), rotary_operand(stored.y)};
   {% elif tiling.widens_fragments %}
-    const uint2 pairs = widen_keys(read_key<u32>(keys, START + rotary_element(), n));
+    const uint2 pairs = widen_keys(*in_key<u32>(keys, START + rotary_element(), n));
   {% else %}
-    const uint2 pairs = read_key<uint2>(keys, START + 2 * rotary_element(), n);
+    const uint2 pairs = *in_key<uint2>(keys, START + 2 * rotary_element(), n);
   {% endif %}
     mma<Operand>(scores.x[0][n], q.rotary, pairs.x, pairs.y);
   }

@@ -7,7 +7,13 @@ constexpr int LATENT_CHUNKS = WARP_COLUMNS / ROW_LANES / 8;  // A lane has this 
 {% set rotary = shape.key_size > shape.value_size %}
 static_assert(COLUMN_WARPS * WARP_COLUMNS == VALUE_SIZE && KEY_SIZE == VALUE_SIZE{{ " + 16 * COLUMN_WARPS" if rotary }}, "the warps cover a key");
 {% if rotary %}
+
+// Returns the first of those 4. The tokens that are read at once then lie in different banks.
+  {% if shape.cache.template == "one_byte" %}
 INLINE u32 rotary_element() { return column_warp() * 16 + lane_in_row() * 4; }
+  {% else %}
+INLINE u32 rotary_element() { return column_warp() * 8 + lane_in_row() / 2 * 32 + lane() % 2 * 4; }
+  {% endif %}
 {% endif %}
 
 // A split's q is loaded during the epilogue before it.

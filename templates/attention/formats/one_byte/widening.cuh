@@ -17,7 +17,7 @@ template <int LOW, int HIGH> INLINE u32 widen_pair(u32 bytes) {
   {% elif shape.cache.element == "float8_e5m2" %}
   return __byte_perm(bytes, 0, 0x0404 | HIGH << 12 | LOW << 4);
   {% else %}
-  return e4m3_to_small_f16(__byte_perm(bytes, 0, 0x0404 | HIGH << 12 | LOW << 4));
+  return e4m3_to_small_f16<LOW, HIGH>(bytes);
   {% endif %}
 }
 INLINE uint2 widen_keys(u32 bytes) { return {widen_pair<0, 1>(bytes), widen_pair<2, 3>(bytes)}; }

@@ -12,6 +12,8 @@ from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, REGISTERS_PER_SM, Tiling
 from xqajit.ops.cache_formats import RECORD_LATENT, RECORD_ROTARY
 
+Refill = Literal["before wait", "after wait", "after products", "in turns"]
+
 _STAGE_BYTES = 36 * KIB  # Two blocks then fit on an SM, and one's epilogue hides behind the other's loads.
 _OTHER_REGISTERS = 95  # A thread needs these beside its accumulators.
 _HUNGRY_FEATURES = frozenset([blocks.Drafts, blocks.NewTokens, blocks.Skipping, blocks.Invariance, blocks.BeamSearch])
@@ -59,7 +61,7 @@ class MmaTiling(Tiling):
         return 600 + 16 * products
 
     @property
-    def refill(self) -> Literal["before wait", "after wait", "after products"]:
+    def refill(self) -> Refill:
         """Says where in the next tile's turn a spent stage is refilled.
 
         Blocks that share an SM each have two tiles or more on their way while they wait. With two stages that costs
@@ -115,7 +117,12 @@ class MmaTiling(Tiling):
 
 @dataclass(frozen=True)
 class LatentTiling(MmaTiling):
-    """Each of four column warps owns a quarter of MLA's latent, as keys and as values. In a record that is one group."""
+    """Each of four column warps owns a quarter of MLA's latent, as keys and values. In a record that is one group."""
+
+    @property
+    def refill(self) -> Refill:
+        """Eight warps have an SM to themselves. If all copied at once they would stall, and then leave DRAM idle."""
+        return "in turns" if self.warps == 8 else super().refill
 
     @property
     def stages_queries(self) -> bool:
@@ -201,7 +208,11 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
 
 
 def _has_usual_latents(shape: AttentionShape) -> bool:
-    return shape.values_in_keys and shape.value_size == RECORD_LATENT and shape.key_size - RECORD_LATENT in (0, RECORD_ROTARY)
+    return (
+        shape.values_in_keys
+        and shape.value_size == RECORD_LATENT
+        and shape.key_size - RECORD_LATENT in (0, RECORD_ROTARY)
+    )
 
 
 def _most_accumulators(shape: AttentionShape) -> int:
