@@ -19,7 +19,7 @@ class PrefixBuffer:
         self._prefixes = torch.zeros(prefix_entries(most_requests), dtype=torch.int32, device=device)
 
     def fill(self, seq_lens: Tensor, page_table: Tensor, q_offsets: Tensor) -> Tensor | None:
-        """Call it before each step's layers, in its graph or not. Only the batch's size decides whether there is a result."""
+        """Call it before each step, in a graph or not. Only the batch's size decides whether there is a result."""
         if not FEWEST_REQUESTS <= len(seq_lens) <= self._most_requests:
             return None
         out = self._prefixes[: prefix_entries(len(seq_lens))]
