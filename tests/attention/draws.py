@@ -164,7 +164,7 @@ def draw_sparse(seed, family, packed=False, latent=False):
     fields = {
         "dtype": dtype,
         "kv_dtype": dtype if dice.chance(0.5) else dice.pick(EIGHT_BITS),
-        "page_size": dice.pick([1, 16, 64, 48]),
+        "page_size": dice.pick([1, 16, 64, 61]),
         "batch_invariant": dice.chance(0.2),
         "family": family,
     }

@@ -26,6 +26,7 @@ CACHE = np.zeros((3, 16, 2, 68), np.float16)
         ("page_table", {"page_table": np.zeros((3, 4), np.int32)}),
         ("without a page_table", {"page_table": None}),
         ("kv_layout", {"kv_layout": "nhd"}),
+        ("pack_mask", {"draft_mask": np.ones((2, 1), bool)}),
         ("kv_dtype", {"kv_dtype": "fp8"}),
         ("scale", {"scale": float("nan")}),
         ("scale", {"scale": 10**400}),
@@ -112,3 +113,8 @@ def test_a_kernel_serves_fewer_queries_but_no_other_spec(engine):
         kernel(**sample(small(), [20], 5).arguments)
     with pytest.raises(xqajit.InputError, match="page_size=16"):
         kernel(**sample(small(page_size=8), [20]).arguments)
+
+
+def test_a_cache_in_the_other_layout_is_pointed_out(emulated):
+    with pytest.raises(xqajit.SpecError, match="pass kv_layout='NHD'"):
+        xqajit.decode_attention(**sample(small(), [5]).arguments, kv_layout="HND", engine=emulated())

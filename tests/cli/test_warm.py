@@ -80,6 +80,7 @@ def test_with_compiling_forbidden_warm_checks_a_bundle(tmp_path, monkeypatch):
         (["--head-size", 64, *HEADS, "--tp", 2], "--tp"),
         (["--head-size", 64, *HEADS, "--feature", "draft_msk"], "Did you mean 'draft_mask'"),
         (["--op", "toy", "--arch", "sm_75"], "sm_80 or later"),
+        (["--op", "toy", "--arch", "H100"], "which is sm_90a"),
         (["--op", "toy", "--arch", "sm_999"], "unknown to NVRTC"),
         ([*TOY, "--op", "merge"], "once"),
         ([*TOY, "--page-size", 16], "'page_size' is no field of the op toy"),

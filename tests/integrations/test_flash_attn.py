@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import xqajit
+from tests.integrations.launches import TorchKernels
 from xqajit.integrations import flash_attn
 
 FP8 = torch.float8_e4m3fn
@@ -202,20 +202,6 @@ def test_every_way_to_give_the_keys_lengths(fa):
         out, lse = fa.varlen(q, *caches, at, max_seqlen_q=3, max_seqlen_k=20, **given)
         for rows, own, length in zip(spans(at), pages, lengths, strict=True):
             assert_rows(out[rows], lse[:, rows], reference(q[rows], *(tokens_of(x, own, length) for x in (k, v))))
-
-
-class TorchKernels(TorchDispatchMode):
-    """Names the operators that would be a launch on a GPU."""
-
-    def __enter__(self):
-        super().__enter__()
-        self.names = []
-        return self.names
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if not op.is_view and "empty" not in op.name():
-            self.names.append(op.name())
-        return op(*args, **kwargs or {})
 
 
 @pytest.mark.parametrize(("dtype", "kv_dtype"), [(torch.float16, torch.float16), (torch.float16, FP8), (FP8, FP8)])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import xqajit
-from xqajit.integrations.flash_mla import flash_mla_with_kvcache, get_mla_metadata
+from xqajit.integrations.flash_mla import flash_mla_sparse_fwd, flash_mla_with_kvcache, get_mla_metadata
 from xqajit.ops.packed import pack_records, unpack_records
 
 HEADS = 16
@@ -61,6 +61,27 @@ def test_sparse_with_sinks_lengths_and_an_empty_row(batch):
     assert got[0] is out
     check(got, q, keys, visible[..., :128], 0.05, SINKS)
     assert call(q, cache, is_fp8_kvcache=True, **options | {"attn_sink": SINKS * math.nan})[0].isnan().all()
+
+
+@pytest.mark.slow
+def test_sparse_pages_of_any_size():
+    q, (cache, keys), indices = queries(), records(), torch.randperm(122)[:80].view(2, 2, 20).int()
+    visible = torch.zeros(2, 2, 122, dtype=torch.bool).scatter_(-1, indices.long(), True)
+    got = call(q, cache[:, :61], is_fp8_kvcache=True, indices=indices)
+    check(got, q, keys.view(2, 64, 576)[:, :61].flatten(0, 1), visible, 576**-0.5)
+
+
+@pytest.mark.slow
+def test_sparse_prefill():
+    q, kv, counts = queries().flatten(0, 1), torch.randn(9, 1, 576).bfloat16(), torch.tensor([4, 2, 4, 0]).int()
+    indices = torch.tensor([[8, -(2**31), 3, 9], [0, 1, 2, 3], [-1, 99, -7, 9], [0, 1, 2, 3]]).int()[:, None]
+    visible = torch.zeros(1, 4, 9, dtype=torch.bool)
+    visible[0, 0, [3, 8]] = visible[0, 1, :2] = True
+    out, largest, lse = flash_mla_sparse_fwd(q, kv, indices, 0.05, 512, SINKS, counts, return_max_logits=True)
+    check((out[None], lse.T.contiguous()[None]), q[None], kv[:, 0].double(), visible, 0.05, SINKS)
+    logits = (q.double() @ kv[:, 0].double().T * 0.05).masked_fill(~visible[0, :, None], -math.inf)
+    torch.testing.assert_close(largest.double(), logits.amax(-1), atol=1e-3, rtol=0)
+    assert flash_mla_sparse_fwd(q, kv, indices, 0.05)[1] is None
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,13 @@ import pytest
 import torch
 
 import xqajit
+from tests.integrations.launches import TorchKernels
 from xqajit.integrations import flashinfer
-from xqajit.integrations.flashinfer import trtllm_batch_decode_with_kv_cache, xqa_batch_decode_with_kv_cache
+from xqajit.integrations.flashinfer import (
+    trtllm_batch_context_with_kv_cache,
+    trtllm_batch_decode_with_kv_cache,
+    xqa_batch_decode_with_kv_cache,
+)
 from xqajit.ops.packed import pack_nvfp4, unpack_nvfp4
 
 FP8 = torch.float8_e4m3fn
@@ -20,7 +25,9 @@ LENS, TABLE = [20, 7], [[2, 0], [1, -1]]
 
 @pytest.fixture(autouse=True)
 def on_emulator(emulated, monkeypatch):
-    monkeypatch.setattr(flashinfer, "decode_attention", partial(xqajit.decode_attention, engine=emulated(sm_count=1)))
+    monkeypatch.setattr(
+        flashinfer.attend, "decode_attention", partial(xqajit.decode_attention, engine=emulated(sm_count=1))
+    )
     torch.manual_seed(0)
 
 
@@ -57,10 +64,11 @@ def packed(drafts):
 
 
 @pytest.mark.skipif(not find_spec("flashinfer"), reason="needs FlashInfer's source, as in `make test-pinned`")
-@pytest.mark.parametrize("function", [xqa_batch_decode_with_kv_cache, trtllm_batch_decode_with_kv_cache])
-def test_the_signature_is_flashinfers(function):
+@pytest.mark.parametrize("name", flashinfer.__all__)
+def test_the_signature_is_flashinfers(name):
     """Its source is only parsed, since importing it needs CUDA. A later release adds parameters at the end."""
-    source = ast.parse(Path(find_spec("flashinfer").origin).with_name("decode.py").read_text())
+    function, file = getattr(flashinfer, name), "prefill.py" if "context" in name else "decode.py"
+    source = ast.parse(Path(find_spec("flashinfer").origin).with_name(file).read_text())
     (theirs,) = (node.args for node in source.body if getattr(node, "name", None) == function.__name__)
     defaults = [inspect.Parameter.empty] * (len(theirs.args) - len(theirs.defaults))
     defaults += map(ast.literal_eval, theirs.defaults)
@@ -140,13 +148,21 @@ def test_a_window_counts_from_a_draft_tokens_index(window_left):
     assert_close(result.flatten(0, 1), reference(query, cache, 1.0, [FULL, TREE], window_left=window_left))
 
 
-@pytest.mark.parametrize("as_pair", [False, True])
-def test_an_nvfp4_cache(as_pair):
+@pytest.mark.parametrize(
+    ("as_pair", "options"),
+    [
+        (False, {}),
+        (True, {}),
+        (True, {"function": trtllm_batch_decode_with_kv_cache, "kv_layout": "NHD"}),
+        (True, {"function": trtllm_batch_decode_with_kv_cache, "kv_layout": "NHD", "backend": "xqa"}),
+    ],
+)
+def test_an_nvfp4_cache(as_pair, options):
     query, (data, scales) = torch.randn(2, 8, 64).half(), pack_nvfp4(torch.randn(3, 2, 16, 2, 64).numpy())
     held, data, scales = (torch.from_numpy(x) for x in (unpack_nvfp4(data, scales), data, scales))
     if as_pair:
         data, scales = data.view(torch.float4_e2m1fn_x2).unbind(1), scales.view(FP8).unbind(1)
-    result = call(query, data, kv_cache_sf=scales, bmm1_scale=torch.tensor(0.1), bmm2_scale=2.0)
+    result = call(query, data, kv_cache_sf=scales, bmm1_scale=torch.tensor(0.1), bmm2_scale=2.0, **options)
     assert_close(result, 2 * reference(query, held.repeat_interleave(2, dim=3), 0.1))
 
 
@@ -156,7 +172,7 @@ def test_an_nvfp4_cache(as_pair):
         (torch.uint8, {}, "NVFP4"),
         (FP8, {"kv_cache_sf": torch.zeros(1)}, "NVFP4"),
         (FP8, {"q_len_per_req": 3}, "no multiple"),
-        (FP8, {"q_len_per_req": 2, "mask": torch.ones(1, 2, 2, dtype=torch.bool)}, "uint16"),
+        (FP8, {"q_len_per_req": 2, "mask": torch.ones(1, 2, 2, dtype=torch.bool)}, "uint16.*pack_mask"),
         (torch.float16, {"bmm2_scale": torch.ones(16)}, "bmm2_scale is .* one float32 value"),
         (torch.float16, {"bmm1_scale": None}, "bmm1_scale=None"),
         (torch.float16, {"sinks": [0.0] * 4}, "sinks must be a torch.Tensor"),
@@ -180,6 +196,43 @@ def test_trtllms_drafts_are_causal_and_stay_flat():
     assert_close(result, 2 * reference(query, cache, 0.3, [CHAIN, CHAIN], 4, sinks))
     ragged = {"q_len_per_req": None, "max_q_len": 3, "cum_seq_lens_q": torch.tensor([0, 1, 4], dtype=torch.int32)}
     assert_close(trtllm(query[:4], cache, **ragged), reference(query[:4], cache, 1.0, [[[1]], CHAIN]))
+
+
+def test_auto_means_interleaved_scales_on_sm_100(emulated, monkeypatch):
+    monkeypatch.setattr(flashinfer.trtllm, "default_engine", lambda: emulated("sm_100"))
+    with pytest.raises(xqajit.InputError, match="interleaved"):
+        trtllm(*inputs(), kv_cache_sf=(torch.zeros(1), torch.zeros(1)))
+
+
+def context(query, cache, batch_size=2, **options):
+    """The arrays have a third request, which only `batch_size` leaves out."""
+    table, lens, offsets = (torch.tensor(x, dtype=torch.int32) for x in ([*TABLE, [9, 9]], [*LENS, 5], [0, 1, 4, 2]))
+    given = query, cache.transpose(2, 3), None, table, lens, 3, 20, 0.3, 2.0, batch_size, offsets, None
+    return trtllm_batch_context_with_kv_cache(*given, **options)
+
+
+def test_the_context_call():
+    (query, cache), sinks = inputs(4), torch.randn(4)
+    result = context(query, cache, window_left=4, sinks=sinks)
+    assert_close(result, 2 * reference(query, cache, 0.3, [[[1]], CHAIN], 4, sinks))
+    assert_close(context(query, cache, causal=False), 2 * reference(query, cache, 0.3, [[[1]], [[1] * 3] * 3]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"batch_size": 4}, {"window_left": 3, "causal": False}, {"backend": "xqa"}, {"kv_cache_sf": torch.zeros(1)}],
+)
+def test_the_context_calls_refusals(options):
+    with pytest.raises(xqajit.InputError, match=next(iter(options))):
+        context(*inputs(4), **options)
+
+
+def test_an_fp8_query_is_not_converted():
+    query, cache = inputs(kv_dtype=FP8)
+    query, table, lens = query.to(FP8), torch.tensor(TABLE, dtype=torch.int32), torch.tensor(LENS, dtype=torch.int32)
+    with TorchKernels() as others:
+        trtllm_batch_decode_with_kv_cache(query, cache, None, table, lens, 32, out_dtype=torch.float16, kv_layout="NHD")
+    assert not others
 
 
 def test_trtllms_log_sum_exp_is_in_base_2():
@@ -213,13 +266,13 @@ def test_trtllms_types(query_dtype, out_dtype, tolerance):
 
 @pytest.mark.slow
 def test_trtllms_threshold_is_our_skip_factor(monkeypatch):
-    (query, cache), factors, attend = inputs(), [], flashinfer.decode_attention
+    (query, cache), factors, attend = inputs(), [], flashinfer.attend.decode_attention
 
     def recorded(*arrays, **options):
         factors.append(options["skip_softmax"])
         return attend(*arrays, **options)
 
-    monkeypatch.setattr(flashinfer, "decode_attention", recorded)
+    monkeypatch.setattr(flashinfer.attend, "decode_attention", recorded)
     for factor in (0.0, 1e-30):
         assert_close(trtllm(query, cache, skip_softmax_threshold_scale_factor=factor), reference(query, cache, 1.0))
     assert factors == [None, 1e-30]
@@ -231,7 +284,7 @@ def test_trtllms_threshold_is_our_skip_factor(monkeypatch):
         {"out_dtype": "nvfp4"},
         {"out_dtype": torch.float32},
         {"o_sf_scale": 1.0},
-        {"kv_cache_sf": (torch.zeros(1), torch.zeros(1))},
+        {"kv_cache_sf": (torch.zeros(1), torch.zeros(1)), "backend": "trtllm-gen"},
         {"uses_shared_paged_kv_idx": False},
         {"enable_block_sparse_attention": True},
         {"cp_world": 2},

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ import xqajit
 from tests.models.settings import NEEDS
 from tests.models.test_specs import Recorder
 from tests.models.tiny import random_model, tiny_config
+from xqajit.integrations import flash_attn
+from xqajit.integrations.flash_attn import kernels as for_flash_attn
 from xqajit.integrations.transformers import kernels as for_transformers
 from xqajit.integrations.vllm import kernels as for_vllm
 from xqajit.models.families import FAMILIES
@@ -48,6 +51,40 @@ def test_the_adapter_launches_only_listed_kernels(monkeypatch, family):
     else:
         run()
         assert recorder.specs and shapes(recorder.specs) <= listed
+
+
+@pytest.mark.parametrize("kv_dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_a_runtime_on_flash_attention_launches_exactly_the_listed_kernels(monkeypatch, kv_dtype):
+    def noted(function, first, *arguments, engine, **options):
+        function(first, *arguments, engine=recorder, **options)
+        return first
+
+    def zeros(*shape, dtype=torch.bfloat16):
+        return torch.zeros(shape, dtype=dtype)
+
+    recorder, offsets = Recorder(), torch.tensor([0, 1], dtype=torch.int32)
+    for name in ("decode_attention", "append_kv", "apply_rope"):
+        monkeypatch.setattr(xqajit, name, partial(noted, getattr(xqajit, name)))
+    q, k, cos = zeros(1, 1, 4, 64), zeros(1, 1, 2, 64), zeros(9, 32)
+    flash_attn.flash_attn_func(q, k, k)
+    flash_attn.flash_attn_varlen_func(q[0], k[0], k[0], offsets, offsets, 1, 1)
+    new = {"k": k.to(kv_dtype), "v": k.to(kv_dtype)}
+    rotated = new | {"rotary_cos": cos, "rotary_sin": cos, "rotary_interleaved": False}
+    longer = rotated | dict.fromkeys("kv", zeros(1, 2, 2, 64, dtype=kv_dtype))
+    for table, given in product([None, offsets[None, :1]], [{}, new, rotated, longer]):
+        caches = zeros(2, 1, 256, 2, 64, dtype=kv_dtype)
+        flash_attn.flash_attn_with_kvcache(q, *caches, cache_seqlens=3, block_table=table, **given)
+    model = xqajit.read_model(
+        {"model_type": "llama", "hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+    )
+    assert recorder.specs == set(for_flash_attn.specs(model, kv_dtype=kv_dtype, max_q_len=1))
+
+
+def test_flash_attention_serves_mla_through_qv_and_no_sparse_model():
+    specs = for_flash_attn.specs(xqajit.read_model({"model_type": "deepseek_v3"}), tp=8, page_size=64)
+    assert {xqajit.MlaSpec(16, page_size=64), xqajit.DecodeSpec(192, 16, 16, page_size=None, v_size=128)} <= set(specs)
+    with pytest.raises(xqajit.SpecError, match="leave out --for"):
+        for_flash_attn.specs(xqajit.read_model({"model_type": "hy_v4"}))
 
 
 def test_vllms_blocks_grow_in_the_narrower_layers():

@@ -1,6 +1,7 @@
-"""FlashMLA's decode call on our kernels, dense and sparse, so that switching is a change of import."""
+"""FlashMLA's decode and sparse prefill calls on our kernels, so that switching is a change of import."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from torch import Tensor
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.stand_in_checks import require_scalars
+from xqajit.ops import checks
 from xqajit.ops.cache_formats import RECORD_BYTES, RECORDS
 
 _LOWEST = torch.finfo(torch.float32).min  # for a sink, so that an empty row subtracts no infinity from its own
+_SHARPENING = 2**14  # The log-sum-exp of logits that are so much larger is almost their largest.
 
 
 class FlashMLASchedMeta:
@@ -57,8 +60,7 @@ def flash_mla_with_kvcache(
             raise InputError(f"{name} is not supported: it is for DeepSeek V4's extra cache")
     require_scalars(is_fp8_kvcache=is_fp8_kvcache)
     batch, count, heads, size = _shaped("q", q, ("batch", "tokens", "heads", "size")).shape
-    if attn_sink is not None and _shaped("attn_sink", attn_sink, (heads,)).device != q.device:
-        raise InputError(f"attn_sink is on {attn_sink.device}, and q on {q.device}")
+    _check_sink(attn_sink, q)
     if out is not None:
         _shaped("out", out, (batch, count, heads, head_dim_v))
     common = _cache(k_cache, size, is_fp8_kvcache)
@@ -75,10 +77,55 @@ def flash_mla_with_kvcache(
         raise InputError("causal cannot go with indices: a token attends to exactly its own")
     else:
         result, lse = _sparse(q, indices, topk_length, out, common)
-    if attn_sink is not None:  # after the kernel, whose log-sum-exp would hold it
-        result.mul_((lse - attn_sink.float().clamp(min=_LOWEST)).sigmoid_().unsqueeze(-1))
+    _add_sink(result, lse, attn_sink)
     by_head = lse.new_empty((batch, heads, count))
     return result, torch.nan_to_num(lse.transpose(1, 2), math.nan, math.inf, math.inf, out=by_head)
+
+
+def flash_mla_sparse_fwd(
+    q: Tensor,
+    kv: Tensor,
+    indices: Tensor,
+    sm_scale: float,
+    d_v: int = 512,
+    attn_sink: Tensor | None = None,
+    topk_length: Tensor | None = None,
+    out: Tensor | None = None,
+    *,
+    return_max_logits: bool = False,
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Computes sparse MLA prefill as FlashMLA does: `q [T, H, D]` attends to `indices [T, 1, K]` of `kv [N, 1, D]`.
+
+    Returns `out [T, H, d_v]`, each row's largest logit, and `lse [T, H]` as `flash_mla_with_kvcache` defines it.
+    The largest logits cost a second launch, so they are None unless `return_max_logits` is set.
+    """
+    require_scalars(return_max_logits=return_max_logits)
+    tokens, _, size = _shaped("q", q, ("tokens", "heads", "size")).shape
+    _check_sink(attn_sink, q)
+    if _shaped("kv", kv, ("keys", 1, size)).dtype != q.dtype:
+        raise InputError(f"kv has type {kv.dtype}, and q {q.dtype}; they must be the same")
+    if topk_length is not None:
+        _shaped("topk_length", topk_length, (tokens,))
+    # Every negative index is a gap here, and the lowest int32 is bad data to our kernel.
+    slots = _shaped("indices", indices, (tokens, 1, "topk")).clamp(min=-1)
+    attend = partial(xqajit.sparse_mla, q, kv, slots, v_size=d_v, slot_counts=topk_length, return_lse=True)
+    largest = None
+    if return_max_logits:  # first, since `out` may be q
+        largest = attend(scale=checks.real("sm_scale", sm_scale) * _SHARPENING)[1].div_(_SHARPENING)
+    result, lse = attend(scale=sm_scale, out=out)
+    _add_sink(result, lse, attn_sink)
+    return result, largest, lse.nan_to_num_(math.nan, math.inf, math.inf)
+
+
+def _check_sink(sink: Tensor | None, q: Tensor) -> None:
+    if sink is not None and _shaped("attn_sink", sink, (q.shape[-2],)).device != q.device:
+        raise InputError(f"attn_sink is on {sink.device}, and q on {q.device}")
+
+
+def _add_sink(result: Tensor, lse: Tensor, sink: Tensor | None) -> None:
+    """It comes after the kernel, whose log-sum-exp would hold it."""
+    if sink is not None:
+        result.mul_((lse - sink.float().clamp(min=_LOWEST)).sigmoid_().unsqueeze(-1))
 
 
 def _sparse(

@@ -10,6 +10,16 @@ RESERVED_SHARED_BYTES = KIB  # the driver's share of each block
 _SHARED_KIB_PER_SM = {80: 164, 87: 164, 90: 228, 100: 228, 101: 228, 103: 228, 110: 228}
 _SMALLEST_SHARED_KIB = 100
 _BLACKWELL = (100, 101, 103, 110, 120, 121)
+# People name a GPU where its architecture is meant.
+_PRODUCTS = {
+    "sm_80": "A100|A800|A30|Ampere",
+    "sm_86": "A10G?|A40|A6000|30[0-9]0",
+    "sm_89": "L4|L20|L40S?|40[0-9]0|Ada",
+    "sm_90a": "G?H200|H100|H800|H20|Hopper",
+    "sm_100": "G?B200|B100",
+    "sm_103": "G?B300",
+    "sm_120": "50[0-9]0",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,9 @@ class Arch:
             return name
         match = re.fullmatch(r"sm_?([0-9]{2,3})[af]?", str(name), re.IGNORECASE)
         if not match or int(match[1]) < 80:
+            for arch, products in _PRODUCTS.items():
+                if re.search(rf"(\b|RTX_?)({products})(\b|_)", str(name), re.IGNORECASE):
+                    raise SpecError(f"arch={name!r} names a GPU; use its architecture, which is {arch}")
             raise SpecError(f"arch={name!r} is not supported; use sm_80 or later, such as sm_80, sm_90a or sm_120")
         return cls(int(match[1]))
 

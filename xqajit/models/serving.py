@@ -1,7 +1,7 @@
 """The kernels that a layer needs, given how it will be served."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 from xqajit import dtypes
@@ -125,11 +125,7 @@ class Serving:
         return [[FEATURES[name]] for name in names if name in self.features]
 
     def _row_tiles(self, spec: Any) -> list[Spec]:
-        tiles = spec.row_tile_variants()
-        if self.max_q_len is None or getattr(spec, "beam_width", 1) > 1:
-            return list(tiles)
-        widest = replace(spec, max_q_len=self.max_q_len)
-        return [tile for tile in tiles if tile.max_q_len <= widest.max_q_len]
+        return spec.row_tiles_up_to(None if getattr(spec, "beam_width", 1) > 1 else self.max_q_len)
 
     def _refuse_format(self, name: str, reason: str) -> None:
         if dtypes.name_of(self.kv_dtype) == name:

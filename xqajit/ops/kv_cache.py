@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from xqajit import dtypes
-from xqajit.errors import InputError
+from xqajit.errors import InputError, SpecError
 from xqajit.ops import checks
 from xqajit.ops.cache_formats import FORMATS, NVFP4, RECORD_BYTES, RECORDS, CacheFormat
 from xqajit.runtime.params import Block, Strides, member
@@ -52,6 +52,16 @@ class KvCache:
             )
             halved = f" (two to a byte, as {NVFP4} is stored)" * (self.format.dtype == NVFP4)
             raise InputError(f"k_cache has heads of size {self.key_size}{halved}, and {of} of size {size}{hint}")
+
+    def refuse_other_layout(self, q_heads: int, kv_layout: str) -> None:
+        """Refuses a cache whose heads would suit q only if its two middle axes were swapped."""
+        tokens = self.k.shape[1]
+        if self.heads and q_heads % self.heads and tokens and not q_heads % tokens:
+            other = "NHD" if kv_layout == "HND" else "HND"
+            raise SpecError(
+                f"num_kv_heads={self.heads} must divide num_q_heads={q_heads}. If k_cache has {tokens} heads "
+                f"and {self.heads} tokens, pass kv_layout={other!r}, or views with those axes swapped"
+            )
 
 
 def swap_axes(view: View, first: int, second: int) -> View:

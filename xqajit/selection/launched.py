@@ -8,7 +8,11 @@ from xqajit.errors import SpecError
 from xqajit.jit.spec import Spec
 
 # Each module has `specs(model, *, ...)`. Its keywords are the choices that mean something to that integration.
-INTEGRATIONS = {"transformers": "xqajit.integrations.transformers.kernels", "vllm": "xqajit.integrations.vllm.kernels"}
+INTEGRATIONS = {
+    "flash_attn": "xqajit.integrations.flash_attn.kernels",
+    "transformers": "xqajit.integrations.transformers.kernels",
+    "vllm": "xqajit.integrations.vllm.kernels",
+}
 
 
 def launched_by(name: str) -> Callable[..., list[Spec]]:

@@ -11,7 +11,7 @@ from xqajit.errors import InputError
 from xqajit.integrations.flash_attn.arguments import Options
 from xqajit.integrations.flash_attn.cache import Keys, in_native_pages, with_table
 
-_WIDEST_HEAD = 512  # of decode_attention
+WIDEST_HEAD = 512  # of decode_attention
 
 
 def values_as_keys(v: Tensor, options: Options) -> tuple[Tensor, Tensor, Options]:
@@ -40,7 +40,7 @@ def joined(q: Tensor, qv: Tensor, keys: Keys) -> Keys:
 
 
 def needs_mla(keys: Keys) -> bool:
-    return keys.k.shape[-1] > _WIDEST_HEAD
+    return keys.k.shape[-1] > WIDEST_HEAD
 
 
 def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse: Tensor | None, **common: Any) -> None:
@@ -54,7 +54,7 @@ def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse
     }
     for name, value in lacking.items():
         if value is not None:
-            raise InputError(f"{name} cannot go with qv where q and qv together are wider than {_WIDEST_HEAD}")
+            raise InputError(f"{name} cannot go with qv where q and qv together are wider than {WIDEST_HEAD}")
     keys, (heads, kv_heads) = in_native_pages(with_table(keys)), (q.shape[-2], keys.k.shape[-2])
     if not kv_heads or heads % kv_heads:
         raise InputError(f"{heads} query heads cannot share {kv_heads} KV heads evenly")

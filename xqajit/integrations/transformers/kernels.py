@@ -26,8 +26,7 @@ def specs(model: Model, *, tp: int = 1, dtype: Any = None, max_q_len: int | None
         if layer.kind == "external":
             continue
         for spec in _for_layer(layer.shard(tp), model.dtype if dtype is None else dtype):
-            widest = None if max_q_len is None else replace(spec, max_q_len=max_q_len).max_q_len
-            found += [tile for tile in spec.row_tile_variants() if widest is None or tile.max_q_len <= widest]
+            found += spec.row_tiles_up_to(max_q_len)
     return list(dict.fromkeys(found))
 
 

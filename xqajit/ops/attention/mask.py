@@ -1,5 +1,6 @@
 """Packs draft masks into words."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,15 @@ def pack_mask(booleans: Any) -> Any:
     count = sees.shape[-1]
     if count > MOST_DRAFT_TOKENS:
         raise InputError(f"pack_mask takes at most {MOST_DRAFT_TOKENS} draft tokens, and the last axis has {count}")
-    shape = (*sees.shape[:-1], ceil_div(count, 32))
-    words: Any = sees.new_zeros(shape).long() if is_torch else np.zeros_like(sees, np.uint32, shape=shape)
-    for bit in range(min(count, 32)):
-        column = sees[..., bit::32]
-        words[..., : column.shape[-1]] |= (column.long() if is_torch else column.astype(np.uint32)) << bit
-    return words.int() if is_torch else words
+    leading, words = sees.shape[:-1], ceil_div(count, 32)
+    if is_torch:
+        torch = sys.modules["torch"]
+        shifts = torch.arange(32, dtype=torch.int32, device=sees.device)
+        bits = shifts.new_zeros((*leading, 32 * words))
+    else:
+        shifts, bits = (
+            np.arange(32, dtype=np.uint32, like=sees),
+            np.zeros_like(sees, np.uint32, shape=(*leading, 32 * words)),
+        )
+    bits[..., :count] = sees
+    return (bits.reshape(*leading, words, 32) << shifts).sum(-1, dtype=bits.dtype)

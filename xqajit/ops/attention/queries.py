@@ -47,6 +47,8 @@ class Queries:
         by_index = checks.choice("draft_positions", positions, ("depth", "index")) == "index"
         if value is None:
             return None
+        if isinstance(value, View) and value.dtype == "bool":
+            raise InputError("draft_mask has type bool; pass xqajit.pack_mask(draft_mask), which packs it into words")
         if self.most > MOST_DRAFT_TOKENS:
             raise InputError(f"draft_mask covers at most {MOST_DRAFT_TOKENS} query tokens, and there are {self.most}")
         mask = self.like("draft_mask", value, ("uint32", "int32"), ceil_div(self.most, 32))

@@ -47,6 +47,11 @@ class AttentionSpec(PagedSpec):
             variants.setdefault(variant.shape(), variant)
         return list(variants.values())
 
+    def row_tiles_up_to(self, max_q_len: int | None) -> list[Self]:
+        """Leaves out the variants for more queries than that."""
+        widest = MOST_QUERIES if max_q_len is None else replace(self, max_q_len=max_q_len).max_q_len
+        return [variant for variant in self.row_tile_variants() if variant.max_q_len <= widest]
+
     def for_queries(self, most: int) -> Self:
         """The variant whose row tile suits `most` queries of a sequence.
 

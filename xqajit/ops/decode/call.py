@@ -147,6 +147,7 @@ def decode_attention(
     _require_fp8_cache(dtype, k_cache, kv_dtype)
     cache = kv_cache(k_cache, v_cache, kv_layout, kv_dtype, dtype, written=appends, packed=packed, block_scales=scales)
     cache.require_key_size(size, "q")
+    cache.refuse_other_layout(heads, kv_layout)
     page_size, kv_heads, v_size = cache.k.shape[1], cache.heads, cache.value_size
     table, starts = _addressing(queries, cache.k, page_table, kv_offsets)
     queries, beams = _beams(queries, beam_indices, prompt_lens)

@@ -59,6 +59,7 @@ def sparse_attention(
     scales = k_block_scales, v_block_scales
     cache = kv_cache(k_cache, v_cache, kv_layout, kv_dtype, q.dtype, written=False, block_scales=scales)
     cache.require_key_size(size, "q")
+    cache.refuse_other_layout(heads, kv_layout)
     spec = SparseSpec(
         size,
         heads,

@@ -5,6 +5,7 @@ from xqajit.errors import SpecError
 from xqajit.ops.attention.shape import SLOTS, AttentionShape, row_tile_for
 from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.ops.cache_formats import FORMATS
+from xqajit.ops.checks import INT_MAX
 from xqajit.ops.kv_spec import KeysAndValuesSpec
 from xqajit.ops.mla.spec import LatentSpec
 
@@ -12,6 +13,10 @@ from xqajit.ops.mla.spec import LatentSpec
 class _ListForEachToken(AttentionSpec):
     def row_tile_variants(self) -> list[Self]:
         return [self]
+
+    def _check_page_size(self) -> None:
+        """Each token is looked up by itself, so no run of tokens has to stay within a page."""
+        self._integer("page_size", 1, INT_MAX)
 
     def _check_common(self) -> None:
         super()._check_common()
