@@ -41,6 +41,7 @@ KERNELS: list[tuple[Spec, str]] = [
     (MlaSpec(128), "sm_90a"),
     (MlaSpec(128), "sm_100"),
     (SparseSpec(128, 32, 8), "sm_80"),
+    (SparseMlaSpec(16, kv_dtype="fp8_ds_mla"), "sm_90a"),
     (SparseMlaSpec(64, kv_dtype="fp8_ds_mla"), "sm_90a"),
     (SdpaSpec(64, 4, 2, mask="added", max_q_len=128), "sm_90a"),
     (SdpaSpec(20, 4, 2, dtype="float32", variant=_VARIANT), "sm_80"),

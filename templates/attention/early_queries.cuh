@@ -1,7 +1,4 @@
 {# Where registers allow it, q is loaded a split ahead, so that no split starts with a round trip to memory. #}
-{% if not tiling.stages_queries %}
-{% include "attention/mma/latent_queries.cuh" %}
-{% else %}
 struct EarlyQueries {
 {% if tiling.preloads_queries %}
   static constexpr int PASS_ROWS = WORKERS / QUERY_LANES, PASSES = (ROWS + PASS_ROWS - 1) / PASS_ROWS;
@@ -18,7 +15,7 @@ struct EarlyQueries {
     for_own_passes([&](int pass, u32 row) {
 #pragma unroll
       for (int i = 0; i < QUERY_RUN; ++i)
-        chunks[pass][i] = load_query_chunk<ALIGNED>(p, item, row, (thread() % QUERY_LANES * QUERY_RUN + i) * 8);
+        chunks[pass][i] = load_query_chunk<ALIGNED>(query_chunk(p, item, row, (thread() % QUERY_LANES * QUERY_RUN + i) * 8));
     });
   }
 
@@ -47,4 +44,3 @@ struct EarlyQueries {
   }
 {% endif %}
 };
-{% endif %}

@@ -17,8 +17,7 @@ INLINE const Query* query_chunk(const Params& p, const Item& item, int row, int 
   return p.q + offset_of(p, p.q_strides, item, query, head) + column;
 }
 
-template <bool ALIGNED> INLINE uint4 load_query_chunk(const Params& p, const Item& item, int row, int column) {
-  const Query* from = query_chunk(p, item, row, column);
+template <bool ALIGNED> INLINE uint4 load_query_chunk(const Query* from) {
   if (!from) return {};
 {% if q_bytes == 1 %}
   const auto word = [&](int i) {
@@ -41,7 +40,7 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
     uint4 chunks[AT_ONCE];
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
-      chunks[n] = load_query_chunk<ALIGNED>(p, item, i / QUERY_CHUNKS, i % QUERY_CHUNKS * 8);
+      chunks[n] = load_query_chunk<ALIGNED>(query_chunk(p, item, i / QUERY_CHUNKS, i % QUERY_CHUNKS * 8));
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
       if (i < ALL) staged_chunk(i / QUERY_CHUNKS, i % QUERY_CHUNKS) = chunks[n];
@@ -59,7 +58,7 @@ INLINE void start_next_queries(const Params&, const Segment&, Split) {}
 {% include "attention/match_queries.cuh" %}
 {% endif %}
 
-{% include "attention/early_queries.cuh" %}
+{% include "attention/%s.cuh" % ("early_queries" if tiling.stages_queries else "mma/latent_queries") %}
 
 struct Rows {
   float scale[OWN_ROWS];  // It turns a product into a logit, or into the argument of the soft cap's tanh.
@@ -101,7 +100,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Split split, EarlyQu
 {% endif %}
 #pragma unroll
   for (int row = 0; row < OWN_ROWS; ++row)
-    rows.scale[row] = scale{{ " * shared().query_scales[own_row(row)]" if shape.rescales_queries }};
+    rows.scale[row] = scale{{ " * shared().query_scales[own_row(row)]" if shape.rescales_queries and tiling.stages_queries }};
 {% if variant %}
   {% if shape.cache.scaled %}
   if (scale != scale) rows.invalid = ~0u;  // A variant could turn the logits of a bad scale into numbers.

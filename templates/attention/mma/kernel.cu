@@ -42,10 +42,11 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
 {% endif %}
   // The first tile travels while q is prepared. The others come after, since an SM's loads stall once it has many.
   speculative_load.fill_first_stage(p, loader);
+  int primed = 1;  // This many stages have had their first load.
 {% if not tiling.stages_queries %}
   early.load(p, shared().segments[0]);
+  if (STAGES > 2) loader.fill(p, primed++);
 {% endif %}
-  int primed = 1;          // This many stages have had their first load.
   int stage = STAGES - 1;  // This stage was read last.
 
   for_each_split([&](const Segment& s, Split split) {

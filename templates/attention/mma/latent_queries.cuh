@@ -25,12 +25,14 @@ struct EarlyQueries {
 
   template <bool ALIGNED> INLINE void read(const Params& p, const Item& item) {
     for_own_rows([&](int row) {
+      const Query *head = query_chunk(p, item, own_row(row), 0), *tail = query_chunk(p, item, own_row(row), p.q_head_end) - p.q_head_end;
+      if (!head) return;
+      const auto chunk = [&](int column) { return load_query_chunk<ALIGNED>((column < p.q_head_end ? head : tail) + column); };
       const int first = column_warp() * WARP_COLUMNS + lane_in_row() * LANE_ELEMENTS;
 #pragma unroll
-      for (int i = 0; i < LATENT_CHUNKS; ++i)
-        latent[row][i] = load_query_chunk<ALIGNED>(p, item, own_row(row), first + 8 * i / LANE_ELEMENTS * PANEL_ELEMENTS + 8 * i % LANE_ELEMENTS);
+      for (int i = 0; i < LATENT_CHUNKS; ++i) latent[row][i] = chunk(first + 8 * i / LANE_ELEMENTS * PANEL_ELEMENTS + 8 * i % LANE_ELEMENTS);
 {% if rotary %}
-      rotary[row] = load_query_chunk<ALIGNED>(p, item, own_row(row), VALUE_SIZE + (rotary_element() & -8));
+      rotary[row] = chunk(VALUE_SIZE + (rotary_element() & -8));
 {% endif %}
     });
   }
@@ -39,9 +41,5 @@ struct EarlyQueries {
     if (p.q_aligned) read<true>(p, item);
   }
 
-  INLINE void stage(const Params&, const Item&) {
-{% if shape.rescales_queries %}
-    if (thread() < ROWS) shared().query_scales[thread()] = 1;  // Each warp undoes its own scaling.
-{% endif %}
-  }
+  INLINE void stage(const Params&, const Item&) {}
 };
