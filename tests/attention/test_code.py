@@ -9,7 +9,7 @@ from importlib.metadata import files
 import pytest
 
 import xqajit
-from tests.attention.running import profiled, sample, small
+from tests.attention.running import check, profiled, sample, small
 from tests.marks import quick_only, slow
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention.plan import plan
@@ -54,6 +54,16 @@ def test_decode_keeps_32_kib_in_flight_within_the_registers(emulated, arch):
         assert choices["bytes_in_flight_per_sm"] >= 32 * 1024
     built = plan(LLAMA, Arch.parse(arch))
     assert built.choices["blocks_per_sm"] * built.threads * emulated().compile(LLAMA, arch).registers <= 65536
+
+
+@pytest.mark.parametrize(("arch", "size"), [slow("sm_80", 256), ("sm_120", 128)])
+def test_a_prefill_with_one_block_on_an_sm_has_eight_warps(emulated, arch, size):
+    spec, engine = xqajit.DecodeSpec(size, 4, 1, max_q_len=40), emulated(arch, 2)
+    choices = plan(spec, Arch.parse(arch)).choices
+    assert (choices["rows"], choices["warps"], choices["blocks_per_sm"]) == (128, 8, 1)
+    assert plan(replace(spec, warps=4), Arch.parse(arch)).choices["warps"] == 4
+    assert plan(replace(spec, head_size=size // 2), Arch.parse(arch)).choices["warps"] == 4  # Two blocks fit.
+    check(sample(spec, [300, 0, 50], 40), engine)
 
 
 def test_query_counts_select_among_five_row_tiles():

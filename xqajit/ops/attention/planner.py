@@ -1,5 +1,6 @@
 """Chooses the kernel family and the tiling for a shape."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from xqajit.errors import SpecError
@@ -16,7 +17,7 @@ def choose_tiling(shape: AttentionShape, arch: Arch) -> tuple[Tiling, str]:
     if family := FAMILIES.get(shape.family):
         if obstacle := family.obstacle(shape, arch):
             raise SpecError(f"family={family.name!r} cannot serve this spec: {obstacle}")
-        if tiling := _first_fit(shape, arch, family):
+        if tiling := _best_fit(shape, arch, family):
             return tiling, "the spec asks for it"
         raise SpecError(_misfit(shape, arch, family))
     obstacles = []
@@ -24,16 +25,21 @@ def choose_tiling(shape: AttentionShape, arch: Arch) -> tuple[Tiling, str]:
         if obstacle := family.obstacle(shape, arch):
             obstacles.append(obstacle)
         elif advantage := family.advantage(shape):
-            if tiling := _first_fit(shape, arch, family):
+            if tiling := _best_fit(shape, arch, family):
                 return tiling, "; ".join(obstacles) or advantage
             obstacles.append(_misfit(shape, arch, family))
     raise SpecError("; ".join(obstacles))
 
 
-def _first_fit(shape: AttentionShape, arch: Arch, family: Family) -> Tiling | None:
+def _best_fit(shape: AttentionShape, arch: Arch, family: Family) -> Tiling | None:
+    first = _first_fit(shape, arch, family, family.tilings(shape))
+    return first and (_first_fit(shape, arch, family, family.improvements(first)) or first)
+
+
+def _first_fit(shape: AttentionShape, arch: Arch, family: Family, tilings: Iterable[Tiling]) -> Tiling | None:
     """Gives the first tiling that fits, with as many blocks and then stages as are of use."""
     wanted = shape.tuning
-    for tiling in family.tilings(shape):
+    for tiling in tilings:
         if wanted.tile_tokens not in (None, tiling.tile_tokens) or wanted.warps not in (None, tiling.warps):
             continue
         deepest = max(3, min(6, _RING_BYTES // tiling.stage_bytes)) + family.extra_stages

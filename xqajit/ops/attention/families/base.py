@@ -33,6 +33,10 @@ class Family(ABC):
     def tilings(self, shape: AttentionShape) -> Iterable[Tiling]:
         """Gives the tilings that fit a thread's registers, the best first."""
 
+    def improvements(self, _fitted: Tiling) -> Iterable[Tiling]:
+        """Gives the tilings that are better than this one, now that its blocks and stages are known."""
+        return ()
+
     def useful_blocks(self, _tiling: Tiling, _arch: Arch) -> int:
         """The planner gives an SM this many blocks of the tiling, where they fit."""
         return 2

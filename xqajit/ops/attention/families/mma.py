@@ -171,6 +171,16 @@ class Mma(Family):
             yield from sorted(_layouts(shape, rows, shape.tuning.warps or 4), key=_preference)
             rows //= 2
 
+    def improvements(self, fitted: Tiling) -> list[MmaTiling]:
+        """A lone block of four warps leaves the tensor cores idle in each softmax, so eight divide 128 rows.
+
+        Warps of 32 rows stay if they widen, since twice as many would each widen the whole tile.
+        """
+        is_lone = fitted.blocks_per_sm == 1 and fitted.warps == 4 and fitted.shape.row_tile >= 128
+        if not is_lone or (fitted.widens_fragments and fitted.row_blocks > 1):
+            return []
+        return sorted((each for each in _layouts(fitted.shape, 128, 8) if each.row_warps == 8), key=_preference)
+
     def useful_blocks(self, tiling: Tiling, arch: Arch) -> int:
         """A third block spares a batch of short requests a second turn, but only plain kernels have the registers."""
         assert isinstance(tiling, MmaTiling)
