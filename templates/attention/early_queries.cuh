@@ -15,7 +15,7 @@ struct EarlyQueries {
     for_own_passes([&](int pass, u32 row) {
 #pragma unroll
       for (int i = 0; i < QUERY_RUN; ++i)
-        chunks[pass][i] = load_query_chunk<ALIGNED>(query_chunk(p, item, row, (thread() % QUERY_LANES * QUERY_RUN + i) * 8));
+        chunks[pass][i] = load_to_stage<ALIGNED>(p, item, row, thread() % QUERY_LANES * QUERY_RUN + i);
     });
   }
 

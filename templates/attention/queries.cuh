@@ -1,7 +1,7 @@
 {# Brings an item's queries into shared memory, in the form that the tensor cores take. #}
 {% from "common/scale.cuh" import scale %}
 {% set q_bytes = 1 if shape.q_dtype == "float8_e4m3" else 2 %}
-constexpr int QUERY_CHUNKS = KEY_PADDED / 8;
+constexpr int CHUNK_ELEMENTS = 16 / sizeof(KeyOperand), QUERY_CHUNKS = KEY_PADDED / CHUNK_ELEMENTS;
 [[maybe_unused]] constexpr int QUERY_LANES = {{ tiling.query_lanes }}, QUERY_RUN = {{ tiling.query_run }};
 
 INLINE uint4& staged_chunk(u32 row, u32 chunk) { return *reinterpret_cast<uint4*>(shared().queries + QueryTile::chunk(row, chunk)); }
@@ -17,18 +17,38 @@ INLINE const Query* query_chunk(const Params& p, const Item& item, int row, int 
   return p.q + offset_of(p, p.q_strides, item, query, head) + column;
 }
 
-template <bool ALIGNED> INLINE uint4 load_query_chunk(const Query* from) {
-  if (!from) return {};
 {% if q_bytes == 1 %}
+template <bool ALIGNED> INLINE uint2 load_query_bytes(const Query* from) {
+  if (!from) return {};
   const auto word = [&](int i) {
     return from[i].bits | from[i + 1].bits << 8 | from[i + 2].bits << 16 | from[i + 3].bits << 24;
   };
-  const uint2 bytes = ALIGNED ? *reinterpret_cast<const uint2*>(from) : make_uint2(word(0), word(4));
+  return ALIGNED ? *reinterpret_cast<const uint2*>(from) : make_uint2(word(0), word(4));
+}
+
+{% endif %}
+// Loads 8 elements, and gives them 16 bits each.
+template <bool ALIGNED> INLINE uint4 load_query_chunk(const Query* from) {
+{% if q_bytes == 1 %}
+  const uint2 bytes = load_query_bytes<ALIGNED>(from);
   const auto widen = [](u32 pair) { return pack2<Operand>(unpack2<Query>(pair).x, unpack2<Query>(pair).y); };
   return {widen(bytes.x), widen(bytes.x >> 16), widen(bytes.y), widen(bytes.y >> 16)};
 {% else %}
+  if (!from) return {};
   const auto word = [&](int i) { return from[i].bits | u32(from[i + 1].bits) << 16; };
   return ALIGNED ? *reinterpret_cast<const uint4*>(from) : make_uint4(word(0), word(2), word(4), word(6));
+{% endif %}
+}
+
+template <bool ALIGNED> INLINE uint4 load_to_stage(const Params& p, const Item& item, int row, int chunk) {
+  const Query* from = query_chunk(p, item, row, chunk * CHUNK_ELEMENTS);
+{% if tiling.multiplies_in_fp8 %}
+  if constexpr (ALIGNED) return from ? *reinterpret_cast<const uint4*>(from) : uint4{};
+  // The second part of a q may start in the middle of a chunk.
+  const uint2 early = load_query_bytes<false>(from), late = load_query_bytes<false>(query_chunk(p, item, row, chunk * CHUNK_ELEMENTS + 8));
+  return {early.x, early.y, late.x, late.y};
+{% else %}
+  return load_query_chunk<ALIGNED>(from);
 {% endif %}
 }
 
@@ -40,7 +60,7 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
     uint4 chunks[AT_ONCE];
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
-      chunks[n] = load_query_chunk<ALIGNED>(query_chunk(p, item, i / QUERY_CHUNKS, i % QUERY_CHUNKS * 8));
+      chunks[n] = load_to_stage<ALIGNED>(p, item, i / QUERY_CHUNKS, i % QUERY_CHUNKS);
 #pragma unroll
     for (u32 n = 0, i = first; n < AT_ONCE; ++n, i += WORKERS)
       if (i < ALL) staged_chunk(i / QUERY_CHUNKS, i % QUERY_CHUNKS) = chunks[n];

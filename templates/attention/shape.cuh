@@ -2,6 +2,7 @@
 using Query = {{ shape.q_dtype | cuda }};
 using Stored = {{ shape.cache.element | cuda }};
 using Operand = {{ shape.cache.operand | cuda }};  // The tensor cores multiply this type.
+using KeyOperand = {{ "Stored" if tiling.multiplies_in_fp8 else "Operand" }};  // In q·k they multiply this one.
 using Held = {{ "Operand" if tiling.widens_tiles else "Stored" }};  // A tile in shared memory holds this type.
 using Out = {{ shape.out_dtype | cuda }};
 using CacheByte = {{ "u8" if shape.append else "const u8" }};

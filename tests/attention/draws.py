@@ -60,7 +60,11 @@ def in_records(dice, spec):
 
 
 def with_fp8_queries(dice, spec):
+    """Most of these multiply in fp8, which a rope or a head of half a chunk prevents."""
     halves = ["fp16", "bf16"]
+    if dice.chance(0.8):
+        sizes = {name: size + size % 16 for name in ("head_size", "v_size") if (size := getattr(spec, name))}
+        spec = replace(spec, rope_style="none", **sizes)
     types = {"out_dtype": spec.out_dtype or dice.pick(halves), "new_dtype": dice.pick(halves)}
     return replace(spec, dtype="fp8", kv_dtype="fp8", **types)
 
@@ -199,7 +203,9 @@ def drawn_narrow_or_sparse(seed):
 
 
 def drawn_with_fp8_queries(seed):
-    return draw_decode(seed, ["wgmma", "mma", "tcgen05"][seed % 3], fp8=True)
+    family, arch = [("wgmma", "sm_90a"), ("mma", "sm_89"), ("tcgen05", "sm_100"), ("mma", "sm_120")][seed % 4]
+    spec, _, sm_count, case = draw_decode(seed, family, fp8=True)
+    return spec, arch, sm_count, case
 
 
 KINDS = [

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.attention.running import check, decode, sample, small
+from tests.attention.running import check, decode, profiled, sample, small
 from tests.marks import slow
+from xqajit.ops.mla.cases import build as build_mla
 
 DECODE = small(dtype="fp8")
 
@@ -16,6 +17,30 @@ def test_the_result_is_bfloat16_and_bytes_stand_for_e4m3(engine):
     as_bytes = {name: case.arguments[name].view(np.uint8) for name in ("q", "k_cache", "v_cache")}
     allocated, _ = decode(case, engine, out=None, **as_bytes)
     assert allocated.dtype.name == "bfloat16" and allocated.tobytes() == out.tobytes()
+
+
+def fp8_products(profile):
+    return [opcode for opcode in profile.opcodes if "e4m3.e4m3" in opcode or "kind::f8f6f4" in opcode]
+
+
+@pytest.mark.parametrize(("arch", "page_size"), [("sm_89", 16)])
+def test_a_prefill_multiplies_in_fp8_and_takes_q_at_any_address(emulated, arch, page_size):
+    engine, case = emulated(arch), sample(small(dtype="fp8", page_size=page_size, max_q_len=17), [600], 40, window=530)
+    assert fp8_products(profiled(case, engine))
+    aligned, q = case.arguments["out"].tobytes(), case.arguments["q"]
+    shifted = np.pad(q, [(0, 0)] * 3 + [(8, 0)])[..., 8:]
+    assert decode(case, engine, q=shifted, out=None)[0].tobytes() == aligned
+
+
+@pytest.mark.parametrize("arch", [slow("sm_120")])
+def test_wide_mla_multiplies_in_fp8_wherever_q_is_divided(emulated, arch):
+    spec = xqajit.MlaSpec(64, dtype="fp8")
+    engine, case = emulated(arch, 1), build_mla(spec, "sample", [200], 1)
+    assert fp8_products(profiled(case, engine, xqajit.mla_decode))
+    whole, q = case.arguments["out"].tobytes(), case.arguments["q"]
+    for end in 256, 248:
+        parts = {"q": (q[..., :end].copy(), q[..., end:].copy()), "out": None}
+        assert xqajit.mla_decode(**case.arguments | parts, engine=engine)[0].tobytes() == whole
 
 
 def test_a_bad_scale_in_an_array_gives_nan(engine):

@@ -74,6 +74,11 @@ class Arch:
         return self.number >= 89
 
     @property
+    def has_fp8_mma(self) -> bool:
+        """Whether mma.sync multiplies fp8. For the other chips from sm_89 on, ptxas converts its operands first."""
+        return self.number in (89, 120, 121)
+
+    @property
     def has_fp4_cvt(self) -> bool:
         return self.is_blackwell
 

@@ -1,22 +1,23 @@
 {# Computes q·k, with queries that are staged in shared memory. #}
 constexpr int KEY_LOADS = KEY_PADDED / 16 / STEPS, OWN_LOADS = (KEY_LOADS + COLUMN_WARPS - 1) / COLUMN_WARPS;
+constexpr int QUERY_STEPS = STEPS * sizeof(KeyOperand) / 2;  // One load of a key takes this many of q.
 
 // Column warps take turns at the loads of a key, so that none repeats another's products.
 INLINE bool has_load(int load) { return (load + 1) * COLUMN_WARPS <= KEY_LOADS || load * COLUMN_WARPS + column_warp() < KEY_LOADS; }
 
 struct Queries {
   static INLINE void read(u32 (&x)[4], int block, int load, int step) {
-    const u32 own = QueryTile::chunk((first_warp_row() + lane() % 16) % ROWS, column_warp() * STEPS * 2 + lane() / 16);
-    const PatchLoader<Operand, QueryTile> patches = {shared_address(shared().queries), own};
-    patches.load(x, block * 16, (load * COLUMN_WARPS * STEPS + step) * 2);
+    const u32 own = QueryTile::chunk((first_warp_row() + lane() % 16) % ROWS, column_warp() * QUERY_STEPS * 2 + lane() / 16);
+    const PatchLoader<KeyOperand, QueryTile> patches = {shared_address(shared().queries), own};
+    patches.load(x, block * 16, (load * COLUMN_WARPS * QUERY_STEPS + step) * 2);
   }
 {% if tiling.holds_queries %}
 
-  u32 held[OWN_LOADS][STEPS][4] = {};
+  u32 held[OWN_LOADS][QUERY_STEPS][4] = {};
   INLINE Queries() {
 #pragma unroll
-    for (int i = 0; i < OWN_LOADS * STEPS; ++i)
-      if (has_load(i / STEPS)) read(held[i / STEPS][i % STEPS], 0, i / STEPS, i % STEPS);
+    for (int i = 0; i < OWN_LOADS * QUERY_STEPS; ++i)
+      if (has_load(i / QUERY_STEPS)) read(held[i / QUERY_STEPS][i % QUERY_STEPS], 0, i / QUERY_STEPS, i % QUERY_STEPS);
   }
   INLINE void get(u32 (&x)[4], int, int load, int step) const {
 #pragma unroll
@@ -33,10 +34,10 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
 #pragma unroll
   for (int load = 0; load < OWN_LOADS; ++load) {
     if (!has_load(load)) break;
-    LeftOperand<Operand, ROW_BLOCKS, 16 * STEPS> q;
+    LeftOperand<KeyOperand, ROW_BLOCKS, 16 * STEPS> q;
 #pragma unroll
-    for (int i = 0; i < ROW_BLOCKS * STEPS; ++i) queries.get(q.x[i % STEPS][i / STEPS], i / STEPS, load, i % STEPS);
-{% if tiling.widens_fragments %}
+    for (int i = 0; i < ROW_BLOCKS * QUERY_STEPS; ++i) queries.get(q.x[i % QUERY_STEPS][i / QUERY_STEPS], i / QUERY_STEPS, load, i % QUERY_STEPS);
+{% if tiling.widens_fragments and not tiling.multiplies_in_fp8 %}
 #pragma unroll
     for (int n = 0; n < WARP_TOKENS / 8; n += 2) {
       u32 k[4];

@@ -254,7 +254,7 @@ def _core(call: Call, attention: Attention, tiling: Tiling, grid: Grid) -> Core:
     return Core(
         q=q,
         q_strides=queries.strides(q),
-        q_aligned=all(part.alignment >= 8 * q.itemsize for part in (q, attention.q_tail) if part),
+        q_aligned=all(_has_whole_chunks(part, tiling.query_chunk) for part in (q, attention.q_tail) if part),
         k=attention.k,
         k_strides=attention.byte_strides(attention.k),
         out=out,
@@ -273,6 +273,10 @@ def _core(call: Call, attention: Attention, tiling: Tiling, grid: Grid) -> Core:
         window=attention.window or checks.INT_MAX,
         chunk=attention.chunk or 0,
     )
+
+
+def _has_whole_chunks(q: View, elements: int) -> bool:
+    return q.alignment >= elements * q.itemsize and q.shape[-1] % elements == 0
 
 
 def _optional_blocks(attention: Attention, tiling: Tiling, tier: Tier, grid: Grid) -> list[Block]:

@@ -46,7 +46,7 @@ def _first_fit(shape: AttentionShape, arch: Arch, family: Family, tilings: Itera
         useful = family.useful_blocks(tiling, arch)
         for blocks in [wanted.blocks_per_sm] if wanted.blocks_per_sm else range(useful, 0, -1):
             for stages in [wanted.stages] if wanted.stages else range(deepest, 1, -1):
-                fitted = replace(tiling, stages=stages, blocks_per_sm=blocks)
+                fitted = replace(tiling, stages=stages, blocks_per_sm=blocks, has_fp8_mma=arch.has_fp8_mma)
                 if blocks <= family.most_blocks(tiling) and fitted.shared_bytes <= arch.shared_bytes_per_block(blocks):
                     return fitted
     return None

@@ -98,6 +98,12 @@ class AttentionShape:
         return self.mask_dtype is not None or bool(self.variant and lower(self.variant).is_heavy)
 
     @property
+    def has_fp8_operands(self) -> bool:
+        """Whether tensor cores can take q and the keys as they are stored, in whole chunks of 16 bytes."""
+        is_fp8 = self.q_dtype == self.cache.dtype == "float8_e4m3"
+        return is_fp8 and self.rope_style == "none" and self.key_size % 16 == 0
+
+    @property
     def rescales_queries(self) -> bool:
         return self.q_dtype == "bfloat16" and self.cache.operand == "float16"
 

@@ -26,6 +26,7 @@ class Tiling(ABC):
     tile_tokens: int
     stages: int = 2
     blocks_per_sm: int = 1
+    has_fp8_mma: bool = False  # This is the chip's.
 
     # Each family decides the following.
 
@@ -51,6 +52,11 @@ class Tiling(ABC):
     @abstractmethod
     def widens_fragments(self) -> bool:
         """Whether a narrow cache is widened in registers, and not in shared memory."""
+
+    @property
+    def multiplies_in_fp8(self) -> bool:
+        """Whether q·k runs on fp8 tensor cores. Only the values are then widened."""
+        return self.has_fp8_mma and self.shape.has_fp8_operands and self.stages_queries
 
     @property
     def appends(self) -> bool:
@@ -153,7 +159,12 @@ class Tiling(ABC):
     @property
     def matches_queries(self) -> bool:
         """Whether the queries are reordered or rescaled to suit a widened cache."""
-        return self.widens_fragments or self.shape.rescales_queries
+        return (self.widens_fragments or self.shape.rescales_queries) and not self.multiplies_in_fp8
+
+    @property
+    def query_chunk(self) -> int:
+        """16 bytes of a staged query hold this many elements."""
+        return 16 if self.multiplies_in_fp8 else 8
 
     @property
     def query_run(self) -> int:
@@ -163,7 +174,7 @@ class Tiling(ABC):
     @property
     def query_lanes(self) -> int:
         """This many lanes share a row of q while it is staged."""
-        covering = 1 << (ceil_div(self.key_padded, 8 * self.query_run) - 1).bit_length()
+        covering = 1 << (ceil_div(self.key_padded, self.query_chunk * self.query_run) - 1).bit_length()
         return min(32, max(4, covering if self.preloads_queries else min(covering, 32 * self.warps // self.rows)))
 
     # Shared memory.
@@ -174,12 +185,16 @@ class Tiling(ABC):
 
     @property
     def held_bits(self) -> int:
-        """A tile's elements have this many bits in shared memory."""
+        """A tile's values have this many bits in shared memory."""
         return self.shape.cache.bits if self.widens_fragments else 16
 
     @property
+    def key_bits(self) -> int:
+        return 8 if self.multiplies_in_fp8 else self.held_bits
+
+    @property
     def key_padded(self) -> int:
-        return round_up(self.shape.key_size, 256 // self.held_bits)
+        return round_up(self.shape.key_size, 256 // self.key_bits)
 
     @property
     def value_row_bytes(self) -> int:
@@ -187,7 +202,8 @@ class Tiling(ABC):
 
     @property
     def key_row_bytes(self) -> int:
-        return max(self.key_padded * self.held_bits // 8, self.value_row_bytes * self.shape.values_in_keys)
+        values = self.column_warps * self.warp_columns * self.shape.values_in_keys
+        return max(self.key_padded, values) * self.key_bits // 8
 
     @property
     def panel(self) -> int:
