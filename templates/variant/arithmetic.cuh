@@ -9,6 +9,23 @@ INLINE float exp_of(float x) { return exp2_fast(x * LOG2_E); }
 INLINE float log_of(float x) { return log2_fast(x) * LN_2; }
 INLINE float sqrt_of(float x) { return sqrt_fast(x); }
 INLINE float tanh_of(float x) { return tanhf(x); }
+INLINE float erf_of(float x) { return erff(x); }
+
+// The fast sine and cosine are accurate within ±π.
+INLINE float within_half_a_turn(float x) { return fmaf(-rintf(x * 0.159154943f), 6.28318531f, x); }
+INLINE float sin_of(float x) { return __sinf(within_half_a_turn(x)); }
+INLINE float cos_of(float x) { return __cosf(within_half_a_turn(x)); }
+
+// A count that is negative or above 63 shifts every bit out.
+template <class T> INLINE T left_shift_of(T x, T y) { return u64(y) < 64 ? T(u64(x) << y) : 0; }
+template <class T> INLINE T right_shift_of(T x, T y) { return x >> (u64(y) < 8 * sizeof(T) ? y : 8 * sizeof(T) - 1); }
+
+template <class T, class Term> INLINE T sum_of(int count, Term term) {
+  T total = 0;
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) total += term(i);
+  return total;
+}
 
 // One step of refinement makes an exact quotient exact.
 INLINE float divide_of(float x, float y) {

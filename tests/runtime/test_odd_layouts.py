@@ -1,6 +1,5 @@
 """A long-lived engine launches and refuses what a fresh one does, for the sweep's cases in other sizes and layouts."""
 
-import dataclasses
 import math
 import random
 from functools import partial
@@ -71,7 +70,7 @@ class Disguise:
         if isinstance(value, list | tuple):
             return [*map(self, value)]
         if isinstance(value, ArrayGroup):
-            return dataclasses.replace(value, **{name: self(each) for name, each in vars(value).items()})
+            return value.with_members(**{name: self(each) for name, each in value.members().items()})
         if type(value) is int:
             return self.draw.choice([-1, 0, 1, 17, 2**31]) if self.is_odd() else self.numbers.get(value, value)
         return self.array(value) if isinstance(value, np.ndarray) else value
@@ -101,7 +100,7 @@ class Disguise:
 
 def sizes_in(value):
     if isinstance(value, dict | ArrayGroup):
-        value = list((value if isinstance(value, dict) else vars(value)).values())
+        value = list((value if isinstance(value, dict) else value.members()).values())
     if isinstance(value, list | tuple):
         return [size for each in value for size in sizes_in(each)]
     return [value] if type(value) is int else list(getattr(value, "shape", ())[:2])

@@ -36,7 +36,7 @@ def handle(value: "xqajit.Rope | xqajit.RopeTables | xqajit.Variant | xqajit.Eng
         facts = f"{value.style} {value.attention_factor}".encode() + value.inv_freq.tobytes() + bytes(value.axes or ())
         name = f"rope:{hashlib.sha256(facts).hexdigest()[:16]}"
     elif isinstance(value, xqajit.Variant):
-        name = f"variant:{value}"
+        name = " ".join([f"variant:{value}", *(str(id(tensor)) for tensor in value.captured)])
     elif isinstance(value, xqajit.Engine):
         name = f"engine:{id(value)}"
     elif isinstance(value, xqajit.RopeTables):

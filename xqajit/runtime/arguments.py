@@ -1,7 +1,7 @@
 """Splits a call's arguments into what decides its recipe and what changes from call to call."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from xqajit.runtime.view import View, not_an_array
 
 class ArrayGroup:
     """The base of a dataclass that is one argument, and whose fields are arrays or plain values."""
+
+    def members(self) -> dict[str, Any]:
+        return vars(self)
+
+    def with_members(self, **members: Any) -> Self:
+        return type(self)(**members)
 
 
 Form = tuple[Any, ...]  # the arguments' names, types and alignment, and the values of all but arrays and integers
@@ -66,7 +72,7 @@ def split(
             form += name, kind
             sizes.append((int(value),))
         elif isinstance(value, _GROUPS):
-            members: Any = vars(value) if isinstance(value, ArrayGroup) else dict(enumerate(value))
+            members: Any = value.members() if isinstance(value, ArrayGroup) else dict(enumerate(value))
             inner_form, inner_sizes, inner_arrays, inner_addresses = split(members, stream)
             form += name, len(members), inner_form
             sizes += inner_sizes
@@ -105,7 +111,9 @@ class Viewed:
         if isinstance(value, _SEQUENCES):
             return tuple(self._view(f"{name}[{index}]", item) for index, item in enumerate(value))
         if isinstance(value, ArrayGroup):
-            return type(value)(**{field: self._view(f"{name}.{field}", item) for field, item in vars(value).items()})
+            return value.with_members(
+                **{key: self._view(f"{name}.{key}", item) for key, item in value.members().items()}
+            )
         if type(value) in _INTEGERS:
             return next(self._sizes)[0]
         library = LIBRARY_OF[type(value)]

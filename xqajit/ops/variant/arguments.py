@@ -8,7 +8,7 @@ import numpy as np
 from xqajit.errors import InputError, SpecError
 from xqajit.ops import checks
 from xqajit.ops.variant.graph import MOST_AXES
-from xqajit.ops.variant.kinds import ARRAY_TYPES, ArgumentType, Kinds
+from xqajit.ops.variant.kinds import ARRAY_TYPES, ArgumentType
 from xqajit.ops.variant.variant import TypedVariant, Variant
 from xqajit.runtime.params import Block, Strides, member
 from xqajit.runtime.view import View, array
@@ -48,9 +48,12 @@ def bind(variant: object, values: object) -> Bound:
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     types = [_type_of(f"variant_args[{index}]", value) for index, value in enumerate(values)]
     try:
-        Kinds(variant.graph, types)
+        fields = variant.typed(types)
     except SpecError as error:
         raise InputError(f"variant_args does not suit the variant: {error}") from None
+    for tensor in variant.captured:
+        _type_of(tensor.name, tensor)
+    values += variant.captured
     views = [value if isinstance(value, View) else None for value in values]
     block = VariantArguments(
         variant_arrays=views,
@@ -59,7 +62,7 @@ def bind(variant: object, values: object) -> Bound:
         variant_integers=[value if isinstance(value, int) else 0 for value in values],
         variant_floats=[value if isinstance(value, float) else 0 for value in values],
     )
-    return Bound(variant, " ".join(map(str, types)), block if values else None)
+    return Bound(*fields, block if values else None)
 
 
 def _padded(numbers: Sequence[int]) -> list[int]:
@@ -78,4 +81,4 @@ def _type_of(name: str, value: Any) -> ArgumentType:
     view = array(name, value, ARRAY_TYPES, any_strides=True)
     if view.ndim > MOST_AXES or max(view.shape, default=0) > checks.INT_MAX:
         raise InputError(f"{name} has shape {list(view.shape)}; the limit is {MOST_AXES} axes of {checks.INT_MAX}")
-    return ArgumentType(view.dtype, view.ndim)
+    return ArgumentType.of(view)

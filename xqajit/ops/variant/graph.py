@@ -1,6 +1,6 @@
 """A variant's expression graph, and its text.
 
-An operand is a word: one of the INPUTS, an argument such as a0, an earlier step such as t3, or a number.
+An operand is a word: one of the INPUTS, the COUNTER, an argument such as a0, an earlier step such as t3, or a number.
 """
 
 import re
@@ -11,12 +11,16 @@ from xqajit.errors import SpecError
 
 MOST_STEPS, MOST_ARGUMENTS, MOST_AXES, MOST_CHARACTERS = 256, 8, 4, 16384
 INPUTS = ("score", "b", "h", "q", "k")
+COUNTER, MOST_TERMS = "i", 4096  # `sum x n` adds up x for each i below the number n.
 # With the number of their operands. `read` has an argument, and an index for each axis.
 OPERATIONS = {
-    **dict.fromkeys(["negative", "absolute", "invert", "exp", "log", "sqrt", "tanh"], 1),
+    **dict.fromkeys(
+        ["negative", "absolute", "invert", "exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "integer"], 1
+    ),
     **dict.fromkeys(["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"], 2),
     **dict.fromkeys(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"], 2),
-    **dict.fromkeys(["bitwise_and", "bitwise_or", "minimum", "maximum"], 2),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"], 2),
+    **dict.fromkeys(["minimum", "maximum", "sum"], 2),
     "where": 3,
 }
 _WHOLE = re.compile(r"-?[0-9]{1,19}")
@@ -46,6 +50,20 @@ class Graph(NamedTuple):
     def named_steps(self) -> Iterator[tuple[str, Step]]:
         return ((f"t{index}", step) for index, step in enumerate(self.steps))
 
+    def looping(self) -> set[str]:
+        """Returns the words that depend on the counter, and so have a value only within a sum."""
+        found = {COUNTER}
+        for name, step in self.named_steps():
+            found |= {name} if step.operation != "sum" and found.intersection(step.operands) else set()
+        return found
+
+    def loop_of(self, term: str) -> list[tuple[str, Step]]:
+        """Returns the steps that a sum repeats for each of its terms."""
+        looping, needed = self.looping(), {term}
+        for name, step in reversed([*self.named_steps()]):
+            needed.update(step.operands if name in needed & looping else ())
+        return [(name, step) for name, step in self.named_steps() if name in needed & looping]
+
 
 def word_of(number: Number) -> str:
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
@@ -73,6 +91,9 @@ class Builder:
             raise SpecError(f"a variant may have {MOST_STEPS} steps at most; put a table in variant_args instead")
         return name
 
+    def so_far(self, arguments: int) -> Graph:
+        return Graph(arguments, tuple(self._names), None, None)
+
     def finish(self, arguments: int, score: str | None, mask: str | None) -> Graph:
         """Returns the graph of the steps that are used, in the order of their use, so that equal arithmetic gives equal
         graphs.
@@ -99,7 +120,7 @@ def parse(text: str) -> Graph:
     if (count := counts.get(tuple(first))) is None:  # type: ignore[arg-type]
         raise SpecError(f"a variant's text must start with 'arguments N', for N from 0 to {MOST_ARGUMENTS}")
     arguments = [f"a{index}" for index in range(count)]
-    builder, known, results = Builder(), {word: word for word in (*INPUTS, *arguments)}, dict[str, str]()
+    builder, known, results = Builder(), {word: word for word in (*INPUTS, COUNTER, *arguments)}, dict[str, str]()
 
     def operand(word: str) -> str:
         if (number := number_of(word)) is not None:

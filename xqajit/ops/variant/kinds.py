@@ -3,24 +3,29 @@
 import re
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xqajit import dtypes
 from xqajit.errors import SpecError
-from xqajit.ops.variant.graph import MOST_AXES, Graph, Number, Step, number_of
+from xqajit.ops.variant.graph import COUNTER, MOST_AXES, MOST_TERMS, Graph, Number, Step, number_of
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 ARRAY_TYPES = ("bool", *INTEGERS, *dtypes.FLOATS, "float64")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_ALWAYS_FLOAT = ("divide", "exp", "log", "sqrt", "tanh")
-_KEEP_BOOLEANS = ("add", "multiply", "absolute", "invert", "bitwise_and", "bitwise_or", "minimum", "maximum", "where")
+_ALWAYS_FLOAT = ("divide", "exp", "log", "sqrt", "tanh", "sin", "cos", "erf")
+_ON_BITS = ("invert", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")
+_KEEP_BOOLEANS = ("add", "multiply", "absolute", "minimum", "maximum", "where", *_ON_BITS[:4])
 
 
 class ArgumentType(NamedTuple):
     name: str  # bool, int or float for a number; an array's type
     axes: int | None = None  # None for a number
+
+    @classmethod
+    def of(cls, array: Any) -> "ArgumentType":
+        return cls(dtypes.name_of(array.dtype), array.ndim)
 
     def __str__(self) -> str:
         return self.name if self.axes is None else f"{self.name}[{self.axes}]"
@@ -59,21 +64,22 @@ _INPUTS = {
     "h": Kind("int", 0, 4095),
     "q": Kind("int", -(2**24), 2**30),
     "k": Kind("int", 0, 2**30 + 256),
+    COUNTER: Kind("int", 0, MOST_TERMS - 1),
 }
 
 
 class Kinds:
-    """Without `types`, it checks what holds for any arguments."""
+    """Where an argument's type is None, it checks what holds for any arguments."""
 
-    def __init__(self, graph: Graph, types: Sequence[ArgumentType] | None = None) -> None:
-        if types is not None and len(types) != graph.arguments:
-            raise SpecError(f"the variant takes {graph.arguments} variant_args, and was given {len(types)}")
+    def __init__(self, graph: Graph, types: Sequence[ArgumentType | None]) -> None:
         self._types, self._known, self._scored = types, dict(_INPUTS), {"score"}
         for name, step in graph.named_steps():
             self._known[name] = self._of_step(step)
             self._scored |= {name} if self._scored.intersection(step.operands) else set()
         for word in filter(None, (graph.score, graph.mask)):
             self[word]
+        if graph.looping() & {graph.score, graph.mask}:
+            raise SpecError("a variant gives a whole row of a tensor; index its last axis, or reduce it by sum or any")
         if graph.mask in self._scored:
             raise SpecError("a variant's mask cannot depend on the score")
         if graph.mask and self[graph.mask] == FLOAT:
@@ -103,9 +109,9 @@ class Kinds:
         return kind.high <= 0 or operation == "invert" or has_negative_factor
 
     def _of_argument(self, word: str, indices: int) -> Kind:
-        if self._types is None:
+        if not (given := self._types[int(word[1:])]):
             return ANY
-        name, axes = given = self._types[int(word[1:])]
+        name, axes = given
         if (axes or 0) != indices:
             raise SpecError(f"variant_args[{word[1:]}] is {given}, and the variant gives it {indices} indices")
         if name in ("int", *INTEGERS):
@@ -121,8 +127,12 @@ class Kinds:
             if names - {"int", "any"}:
                 raise SpecError("a variant's index must be an integer; use // to divide, and np.where to choose one")
             return self._of_argument(step.operands[0], len(kinds))
-        if "float" in names and operation in ("invert", "bitwise_and", "bitwise_or"):
-            raise SpecError("a variant's & | ~ take booleans or integers, not floats; put comparisons in parentheses")
+        if operation == "sum" and not (type(count := number_of(step.operands[1])) is int and 0 < count <= MOST_TERMS):
+            raise SpecError(f"a variant's sum must have from 1 to {MOST_TERMS} terms")
+        if operation == "integer":
+            return INT64 if names - {"int", "bool"} else kinds[0]._replace(name="int")
+        if "float" in names and operation in _ON_BITS:
+            raise SpecError("a variant's & | ^ ~ << >> take no floats; put comparisons in parentheses")
         if names == {"bool"} and operation in ("negative", "subtract"):
             raise SpecError("a variant cannot negate or subtract booleans; use ~, or multiply one by 1 first")
         if operation in COMPARISONS or (names == {"bool"} and operation in _KEEP_BOOLEANS):
@@ -166,6 +176,14 @@ def _bounds(operation: str, kinds: list[Kind]) -> tuple[int, int]:
         case "power":
             largest = max(size, 1) ** min(y.high, 64)
             reached = [-largest if x.low < 0 else 0, largest]
+        case "sum":
+            reached = [x.low * y.low, x.high * y.low]
+        case "left_shift":
+            reached = [0, *(end << min(max(y.high, 0), 64) for end in (x.low, x.high))]
+        case "right_shift":
+            reached = [0, *(end >> min(max(y.low, 0), 63) for end in (x.low, x.high))]
+        case "bitwise_and" if max(x.low, y.low) >= 0:
+            reached = [0, min(each.high for each in (x, y) if each.low >= 0)]
         case "negative":
             reached = [-x.low, -x.high]
         case "absolute":

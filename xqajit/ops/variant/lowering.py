@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xqajit.ops.variant.graph import MOST_AXES, Step, number_of
+from xqajit.ops.variant.graph import COUNTER, MOST_AXES, Step, number_of
 from xqajit.ops.variant.kinds import BOOL, COMPARISONS, FLOAT, INT64, Kind, Kinds
 from xqajit.ops.variant.variant import TypedVariant
 
 _SIGNS = dict(zip(COMPARISONS, ("<", "<=", ">", ">=", "==", "!="), strict=True))
-_SIGNS |= {"add": "+", "subtract": "-", "multiply": "*", "bitwise_and": "&", "bitwise_or": "|"}
-_ON_BOOLEANS = {"add": "|", "maximum": "|", "multiply": "&", "minimum": "&", "bitwise_and": "&", "bitwise_or": "|"}
+_SIGNS |= {"add": "+", "subtract": "-", "multiply": "*", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_ON_BOOLEANS = {"add": "|", "maximum": "|", "multiply": "&", "minimum": "&"}
 _ELEMENTS = {
     **{"bool": "u8", "int8": "signed char", "uint8": "u8", "int16": "short", "uint16": "u16", "int32": "int"},
     **{"uint32": "u32", "int64": "i64", "float16": "f16", "bfloat16": "Brain", "float32": "float", "float64": "double"},
@@ -56,12 +56,14 @@ class _Lowering:
         self._row = {name: Statement("int", name, name) for name in "bhq"}
         self._for_key: list[Statement] = []
         self._kept: dict[str, Statement] = {}
-        reads_for_keys = False
+        self._graph, self._looping, reads_for_keys = graph, graph.looping(), False
         for name, step in graph.named_steps():
             for_key = bool(self._of_key.intersection(step.operands))
-            reads_for_keys |= for_key and step.operation == "read"
-            expression = (self._read if step.operation == "read" else self._compute)(name, step, for_key)
-            self._define(Statement(_c_type(self._kinds[name]), name, expression), for_key)
+            reads_for_keys |= for_key and step.operation in ("read", "sum")
+            if name not in self._looping:
+                self._define(self._statement(name, step, for_key), for_key)
+            elif for_key:
+                self._of_key.add(name)
         score, mask = (
             graph.score and self._use(graph.score, FLOAT, True),
             graph.mask and self._use(graph.mask, BOOL, True),
@@ -69,6 +71,14 @@ class _Lowering:
         for_row = [statement for name, statement in self._row.items() if name not in ("b", "h", "q")]
         is_heavy = reads_for_keys or len(self._for_key) + len(self._kept) > _MOST_LIGHT_STEPS
         self.result = Lowered(for_row, list(self._kept.values()), self._for_key, score, mask, is_heavy)
+
+    def _statement(self, name: str, step: Step, for_key: bool) -> Statement:
+        express = {"read": self._read, "sum": self._sum}.get(step.operation, self._compute)
+        return Statement(_c_type(self._kinds[name]), name, express(name, step, for_key))
+
+    def _is_local(self, word: str) -> bool:
+        """Tells whether a value changes with the key or within a sum, so that no row can hold it."""
+        return word in self._of_key or word in self._looping
 
     def _define(self, statement: Statement, for_key: bool) -> None:
         if for_key:
@@ -78,7 +88,7 @@ class _Lowering:
             self._row[statement.name] = statement
 
     def _name(self, name: str, for_key: bool) -> str:
-        if not for_key or name in self._of_key:
+        if not for_key or self._is_local(name):
             return name
         self._kept[name] = self._row[name]
         return f"row.{name}"
@@ -107,24 +117,33 @@ class _Lowering:
         address = self._array(index)
         for of_key in (False, True):
             for axis, word in enumerate(words):
-                if (word in self._of_key) == of_key:
+                if self._is_local(word) == of_key:
                     kind, place = self._kinds[word], index * MOST_AXES + axis
                     function = "along" if kind.low >= 0 else "along_either_end"
                     address = f"{function}({address}, {self._use(word, kind, of_key)}, p, {place})"
-            if for_key and not of_key and not self._of_key.issuperset(words):
+            if for_key and not of_key and not all(map(self._is_local, words)):
                 self._define(Statement(f"const {_ELEMENTS[self._types[index].name]}*", f"{name}_row", address), False)
                 address = self._name(f"{name}_row", True)
         return f"read({address})"
+
+    def _sum(self, name: str, step: Step, for_key: bool) -> str:
+        (term, count), result = step.operands, self._kinds[name]
+        loop = [self._statement(*each, for_key) for each in self._graph.loop_of(term)]
+        body = "".join(f"{each.type} const {each.name} = {each.expression}; " for each in loop)
+        body += f"return {self._use(term, result, for_key)};"
+        return f"sum_of<{_c_type(result)}>({int(count)}, [&](int {COUNTER}) {{ {body} }})"
 
     def _compute(self, name: str, step: Step, for_key: bool) -> str:
         operation, result = step.operation, self._kinds[name]
         words = step.operands[operation == "where" :]
         common = _common([result, *map(self._kinds.__getitem__, words)])
         x, y = (self._use(word, common, for_key) for word in (words[0], words[-1]))
+        if operation == "integer":
+            return f"{_c_type(result)}({x})"
         if operation == "where":
             return f"{self._use(step.operands[0], BOOL, for_key)} ? {x} : {y}"
         if common == BOOL and operation not in COMPARISONS:
-            return {"invert": f"!{x}", "absolute": x}.get(operation) or f"{x} {_ON_BOOLEANS[operation]} {y}"
+            return {"invert": f"!{x}", "absolute": x}.get(operation) or f"{x} {(_SIGNS | _ON_BOOLEANS)[operation]} {y}"
         if result == INT64 and operation in ("add", "subtract", "multiply", "negative"):  # it wraps, as in NumPy
             return f"-u64({x})" if operation == "negative" else f"u64({x}) {_SIGNS[operation]} u64({y})"
         if operation in _SIGNS:

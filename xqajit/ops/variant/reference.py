@@ -1,27 +1,40 @@
 """A variant's graph in NumPy, with int64 and float64, and arguments to check it on."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from xqajit import dtypes
-from xqajit.ops.variant.graph import number_of
+from xqajit.ops.variant.graph import COUNTER, Step, number_of
 from xqajit.ops.variant.kinds import INTEGERS, ArgumentType, parse_types
 from xqajit.ops.variant.variant import Variant
 
 
 def vary(variant: Variant, arguments: Sequence[Any], logits: np.ndarray, b: Any, h: Any, q: Any, k: Any) -> np.ndarray:
     """Returns the new logits, with −inf for the keys that the mask hides. The coordinates broadcast to their shape."""
-    values = {f"a{index}": _widened(argument) for index, argument in enumerate(arguments)}
+    values = {f"a{index}": _widened(argument) for index, argument in enumerate((*arguments, *variant.captured))}
     values |= {name: _widened(value) for name, value in (("score", logits), ("b", b), ("h", h), ("q", q), ("k", k))}
 
     def value_of(word: str) -> np.ndarray:
         return values[word] if word in values else _widened(number_of(word))
 
+    def run(steps: Iterable[tuple[str, Step]]) -> None:
+        for name, (operation, operands) in steps:
+            if operation == "sum":
+                values[name] = _widened(sum(term(operands[0], index) for index in range(int(operands[1]))))
+            else:
+                values[name] = _widened(_apply(operation, *map(value_of, operands)))
+
+    def term(word: str, index: int) -> np.ndarray:
+        values[COUNTER] = _widened(index)
+        run(variant.graph.loop_of(word))
+        return value_of(word)
+
+    looping = variant.graph.looping()
     with np.errstate(all="ignore"):
-        for name, (operation, operands) in variant.graph.named_steps():
-            values[name] = _widened(_apply(operation, *map(value_of, operands)))
+        run((name, step) for name, step in variant.graph.named_steps() if name not in looping)
     _, _, score, mask = variant.graph
     return np.where(value_of(mask or "true"), value_of(score or "score") + np.zeros(logits.shape), -np.inf)
 
@@ -39,8 +52,12 @@ def _apply(operation: str, *operands: np.ndarray) -> np.ndarray:
             inside = inside & (index >= -size) & (index < size)
         found = table[tuple(index * inside for index in indices)] if table.size else np.zeros((), table.dtype)
         return np.where(inside, found, np.zeros((), table.dtype))
-    if operation in ("exp", "log", "sqrt", "tanh"):
+    if operation in ("exp", "log", "sqrt", "tanh", "sin", "cos"):
         return getattr(np, operation)(operands[0].astype(np.float64))
+    if operation == "erf":
+        return np.vectorize(math.erf, otypes=[float])(*operands)
+    if operation == "integer":
+        return operands[0].astype(np.int64)
     return getattr(np, operation)(*operands)
 
 
