@@ -14,10 +14,10 @@ INLINE void publish_operands() {}  // ldmatrix needs only the barrier that follo
 {% include "attention/mma/products.cuh" %}
 
 {% if shape.tokens.scattered %}
-// Once all SMs load tiles, a read from DRAM waits behind them. Each thread asks for a sector.
-INLINE void prefetch_slots(const Params& p, const Segment& s) {
+// Once all SMs load tiles, a read of slots that leaves the SM waits behind them. So each thread prefetches a sector of a segment's.
+template <class Prefetch> INLINE void for_own_sector(const Params& p, const Segment& s, Prefetch prefetch) {
   const int entry = s.begin * TILE + thread() * 8;
-  if (entry < min(s.end * TILE, s.length)) prefetch_to_l2(list_of(p, s) + entry);
+  if (entry < min(s.end * TILE, s.length)) prefetch(list_of(p, s) + entry);
 }
 
 {% endif %}
@@ -34,7 +34,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
 {% if shape.has_table_rows %}
   prefetch_pages(p, shared().segments[0]);
 {% elif shape.tokens.scattered %}
-  prefetch_slots(p, shared().segments[0]);
+  for_own_sector(p, shared().segments[0], [](const int* slots) { copy_async<4>(shared_address(&shared().prefetched_entries[warp()][lane()]), slots, 4); });
 {% endif %}
   EarlyQueries early;
 {% if tiling.stages_queries %}
@@ -54,7 +54,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
       if (const Segment* next = segment_after(s, split)) early.load(p, *next);
     };
 {% if shape.tokens.scattered %}
-    if (const Segment* next = segment_after(s, split)) prefetch_slots(p, *next);
+    if (const Segment* next = segment_after(s, split)) for_own_sector(p, *next, prefetch_to_l2);
 {% endif %}
     const Rows rows = prepare_rows(p, s, split, early);
 {% if tiling.stages_queries %}

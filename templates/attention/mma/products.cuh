@@ -14,7 +14,7 @@ struct Wide {
 {% endif %}
 {% if tiling.divides_head_dim %}
 
-// Every column warp adds the same parts in the same order, and so goes on with the same weights.
+// Every column warp adds the parts in the same pairs, and so goes on with the same weights.
 INLINE void add_partial_scores(Scores& scores) {
   constexpr int VECTORS = ROW_BLOCKS * WARP_TOKENS / 8, PEERS = WORKERS / COLUMN_WARPS;
   auto parts = reinterpret_cast<float4 (*)[WORKERS]>(shared().{{ "queries" if tiling.holds_queries else "partial_scores" }});
@@ -24,9 +24,9 @@ INLINE void add_partial_scores(Scores& scores) {
   sync_workers();
 #pragma unroll
   for (int v = 0; v < VECTORS; ++v) {
-    float4 sum = load_shared(&parts[v][thread() % PEERS]);
-#pragma unroll
-    for (int w = 1; w < COLUMN_WARPS; ++w) sum = plus_scaled(sum, load_shared(&parts[v][thread() % PEERS + w * PEERS]), 1.f);
+    const auto part = [&](int other) { return load_shared(&parts[v][thread() ^ other * PEERS]); };
+    float4 sum = plus_scaled({own(v)[0], own(v)[1], own(v)[2], own(v)[3]}, part(1), 1.f);
+    if constexpr (COLUMN_WARPS == 4) sum = plus_scaled(sum, plus_scaled(part(2), part(3), 1.f), 1.f);
     own(v)[0] = sum.x, own(v)[1] = sum.y, own(v)[2] = sum.z, own(v)[3] = sum.w;
   }
 }

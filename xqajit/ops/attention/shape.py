@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from xqajit import dtypes
-from xqajit.ops.cache_formats import CacheFormat
+from xqajit.ops.cache_formats import RECORD_LATENT, RECORD_ROTARY, CacheFormat
 from xqajit.ops.variant.lowering import lower
 from xqajit.ops.variant.variant import TypedVariant
 
@@ -106,6 +106,12 @@ class AttentionShape:
     @property
     def rescales_queries(self) -> bool:
         return self.q_dtype == "bfloat16" and self.cache.operand == "float16"
+
+    @property
+    def has_deepseek_latents(self) -> bool:
+        """Whether this is MLA with DeepSeek's sizes, with or without a rotary part."""
+        rotary = self.key_size - self.value_size
+        return self.values_in_keys and self.value_size == RECORD_LATENT and rotary in (0, RECORD_ROTARY)
 
     @property
     def page_run(self) -> int | None:

@@ -43,8 +43,9 @@ def companions(spec: AttentionSpec, arch: Arch) -> tuple[AttentionSpec, ...]:
 
 def tiers_of(spec: AttentionSpec, arch: Arch, most: int) -> list[Tier]:
     """Gives tiers that together serve every query count from 1 to `most`."""
-    limits = [(each, each.shape().row_tile // each.shape().group) for each in narrower_specs(spec, arch)]
-    if not limits and spec.shape().any_row_count:
+    shape = spec.shape()
+    limits = [(each, each.shape().row_tile // shape.group) for each in narrower_specs(spec, arch)]
+    if shape.any_row_count and len(limits) <= shape.values_in_keys:  # MLA's drafts outgrow its narrow kernel.
         limits.append((spec, SHORT_QUERIES))  # Each launch then picks the schedule that suits it.
     tiers, lowest = [], 1
     for each, highest in (*limits, (spec, MOST_QUERIES)):

@@ -9,7 +9,7 @@ from xqajit.ops.attention.tiling import Tiling
 
 _DRAM_BYTES_PER_SM_CYCLE = 13
 _MERGE_CYCLES = 3200  # A fence, an atomic and a load from L2 follow one another.
-_SPLIT_CYCLES_PER_ROW = 12
+_SPLIT_CYCLES_PER_ROW, _SHARED_SPLIT_CYCLES_PER_ROW = 12, 4  # In a second launch, many blocks share the merge.
 _ITEM_CYCLES, _ITEM_CYCLES_PER_ROW = 2500, 130
 
 
@@ -27,7 +27,7 @@ def times_of(tiling: Tiling) -> Times:
     cycles = (
         tiling.tile_bytes / _DRAM_BYTES_PER_SM_CYCLE,
         _MERGE_CYCLES,
-        _SPLIT_CYCLES_PER_ROW * tiling.rows,
+        (_SHARED_SPLIT_CYCLES_PER_ROW if tiling.separate_merge_launch else _SPLIT_CYCLES_PER_ROW) * tiling.rows,
         _ITEM_CYCLES + _ITEM_CYCLES_PER_ROW * tiling.rows,
     )
     return Times(*(round(each / tiling.tile_cycles, 2) for each in cycles))

@@ -1,7 +1,7 @@
 """In the mma family, all warps alike load with cp.async and multiply with ldmatrix and mma.sync."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from xqajit.jit.arch import KIB, Arch
@@ -10,7 +10,6 @@ from xqajit.ops.attention.families.base import Family
 from xqajit.ops.attention.features import features_of
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, REGISTERS_PER_SM, Tiling
-from xqajit.ops.cache_formats import RECORD_LATENT, RECORD_ROTARY
 
 Refill = Literal["before wait", "after wait", "after products", "in turns"]
 
@@ -112,7 +111,8 @@ class MmaTiling(Tiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return (0 if self.holds_queries else self.partial_score_bytes) + 640 * self.shape.has_table_rows
+        prefetched = 640 * self.shape.has_table_rows + 4 * self.threads * self.shape.tokens.scattered
+        return (0 if self.holds_queries else self.partial_score_bytes) + prefetched
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,11 @@ class LatentTiling(MmaTiling):
     def refill(self) -> Refill:
         """Eight warps have an SM to themselves. If all copied at once they would stall, and then leave DRAM idle."""
         return "in turns" if self.warps == 8 else super().refill
+
+    @property
+    def tile_cycles(self) -> float:
+        """A scheduler's second warp hides some of the first one's waits."""
+        return super().tile_cycles * (1.5 if self.warps == 8 else 1)
 
     @property
     def stages_queries(self) -> bool:
@@ -175,7 +180,10 @@ class Mma(Family):
         """A lone block of four warps leaves the tensor cores idle in each softmax, so eight divide 128 rows.
 
         Warps of 32 rows stay if they widen, since twice as many would each widen the whole tile.
+        Four warps cannot widen MLA's latents at DRAM's rate, and two blocks would leave twice the splits to merge.
         """
+        if isinstance(fitted, LatentTiling) and fitted.widens_fragments and fitted.warps == 4:
+            return [replace(fitted, token_warps=2, tile_tokens=64)]
         is_lone = fitted.blocks_per_sm == 1 and fitted.warps == 4 and fitted.shape.row_tile >= 128
         if not is_lone or (fitted.widens_fragments and fitted.row_blocks > 1):
             return []
@@ -206,7 +214,7 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
         for column_warps in (1, 2, 4):
             token_warps, uneven = divmod(warps, row_warps * column_warps)
             for tile_tokens in (128, 64, 32, 16) if warps in (2, 4, 8) and not uneven else ():
-                kind = LatentTiling if _has_usual_latents(shape) and column_warps == 4 else MmaTiling
+                kind = LatentTiling if shape.has_deepseek_latents and column_warps == 4 else MmaTiling
                 tiling = kind(shape, rows, row_warps, token_warps, column_warps, tile_tokens)
                 if (
                     16 <= tiling.warp_tokens <= 64 // tiling.row_blocks
@@ -215,14 +223,6 @@ def _layouts(shape: AttentionShape, rows: int, warps: int) -> Iterator[MmaTiling
                     and tiling.row_blocks * tiling.warp_columns <= 256
                 ):
                     yield tiling
-
-
-def _has_usual_latents(shape: AttentionShape) -> bool:
-    return (
-        shape.values_in_keys
-        and shape.value_size == RECORD_LATENT
-        and shape.key_size - RECORD_LATENT in (0, RECORD_ROTARY)
-    )
 
 
 def _most_accumulators(shape: AttentionShape) -> int:
