@@ -59,6 +59,7 @@ KERNELS: list[tuple[Spec, str]] = [
     (ConcatMlaSpec(), "sm_90a"),
     (MergeSpec(), "sm_90a"),
     (RopeSpec(128), "sm_90a"),
+    (RopeSpec(64, rope_tables=True), "sm_80"),
     (RwkvSpec(64), "sm_90a"),
     (RwkvSpec(64, "bfloat16", "gla"), "sm_80"),
     (GatedDeltaRuleSpec(128), "sm_90a"),

@@ -135,7 +135,13 @@ def draw_mla(seed, family, packed=False):
     )
     spec = in_records(dice, spec) if packed else spec
     causal = spec.draft_mask or dice.chance(0.8)
-    case = build_mla(spec, "drawn", *dice.batch(spec.max_q_len, dice.chance(0.4)), seed, causal=causal)
+    batch, reach = (
+        dice.batch(spec.max_q_len, dice.chance(0.4)),
+        {"window": dice.between(1, 200), "chunk": dice.between(1, 200)},
+    )
+    spec = replace(spec, lookahead=causal and dice.chance(0.2), softcap=dice.chance(0.2))
+    options = {name: value for name, value in reach.items() if causal and dice.chance(0.3)}
+    case = build_mla(spec, "drawn", *batch, seed, causal=causal, **options)
     return spec, dice.arch(family), dice.between(1, 4), case
 
 

@@ -2,13 +2,15 @@
 
 import inspect
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 import torch
 
 import xqajit
+from tests.attention.draws import Dice
 from tests.integrations.launches import TorchKernels
+from tests.marks import quick_only
 from xqajit.integrations import flash_attn
 
 FP8 = torch.float8_e4m3fn
@@ -334,6 +336,67 @@ def test_appending_packed_tokens_across_pages(fa):
     torch.testing.assert_close(caches.double(), expected, atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("seed", quick_only(range(3), range(40)))
+def test_random_calls_on_a_cache(fa, seed):
+    """It draws the arguments that FlashAttention's own tests combine."""
+    dice = Dice(seed)
+    size, most, page = dice.pick([16, 16, 12]), dice.pick([1, 3]), dice.pick([None, 1, 16])
+    options = dice.pick(MASKS[:9])
+    is_ragged, held = dice.chance(0.4), ints(*(dice.between(0, 28) for _ in range(3)))
+    counts = [dice.between(1, most) if is_ragged else most for _ in range(3)]
+    added = counts if dice.chance(0.6) else [dice.between(1, most) for _ in range(3)] if is_ragged else [2] * 3
+    at, new_at = (ints(0, *accumulate(each)) for each in (counts, added))
+    q, (k, v) = random(sum(counts), 4, size), random(2, sum(added), 2, size)
+    rows, pads, starts = torch.arange(3), ints(0, 0, 0), held
+    pages = torch.randperm(5 * 32 // page).int().view(5, -1) if page else torch.arange(5)[:, None]
+    caches = random(2, pages.numel(), page or 32, 2, size)
+    given = {"cache_seqlens": held, "rotary_interleaved": dice.chance(0.5)}
+    if is_ragged:
+        given |= {"cu_seqlens_q": at, "cu_seqlens_k_new": at if added is counts else new_at, "max_seqlen_q": most}
+    if dice.chance(0.4):
+        given["cache_batch_idx"] = rows = torch.randperm(5).int()[:3]
+    if page:
+        given["page_table"] = pages if "cache_batch_idx" in given else pages[:3]
+    if dice.chance(0.4):
+        given["cache_leftpad"] = pads = (held * torch.rand(3)).int()
+    if rotates := dice.chance(0.6):
+        given |= TABLES
+    if rotates and dice.chance(0.3):
+        given["rotary_seqlens"] = starts = held // 2
+    expected = caches.double()
+    own_q, own_k, own_v = (x if is_ragged else x.unflatten(0, (3, -1)) for x in (q, k, v))
+    out, lse = fa.cached(own_q, *caches, own_k, own_v, **given, **options)
+    out, lse = (out, lse) if is_ragged else (out.flatten(0, 1), lse.transpose(0, 1).flatten(1))
+
+    def turned(x, start, advancing=True):
+        return rotated(x, start + torch.arange(len(x)) * advancing, given["rotary_interleaved"]) if rotates else x
+
+    for b, (own, new) in enumerate(zip(spans(at), spans(new_at), strict=True)):
+        tokens = held[b] + torch.arange(added[b])
+        slots = pages[rows[b], tokens // (page or 32)], tokens % (page or 32)
+        expected[0][slots], expected[1][slots] = turned(k[new], starts[b]).double(), v[new].double()
+        keys = (tokens_of(x, pages[rows[b]], held[b] + added[b])[pads[b] :] for x in expected)
+        assert_rows(out[own], lse[:, own], reference(turned(q[own], starts[b], bool(options)), *keys, **options), 5e-3)
+    torch.testing.assert_close(caches.double(), expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("held", [(3, 20), (20, 20)])
+def test_a_token_that_does_not_fit_is_not_stored_at_any_head_size(fa, held):
+    q, (k, v), caches = random(2, 1, 4, 12), random(2, 2, 1, 2, 12), random(2, 2, 20, 2, 12)
+    expected = caches.clone()
+    expected[:, 0, held[0] : held[0] + 1] = torch.stack([k[0], v[0]])[:, : 20 - held[0]]
+    assert fa.cached(q, *caches, k, v, cache_seqlens=ints(*held))[0][1].isnan().all() and caches.equal(expected)
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float16])
+def test_combining_splits(fa, dtype):
+    outs, lses = torch.randn(3, 1, 4, 2, 16).transpose(2, 3), torch.randn(3, 1, 4, 2).mT
+    lses[1:, :, 0] = -torch.inf
+    out, lse = flash_attn.flash_attn_combine(outs, lses, out_dtype=dtype, engine=fa.engine)
+    assert out.dtype == (dtype or torch.float32)
+    assert_rows(out, lse, ((lses.double().softmax(0)[..., None] * outs).sum(0), lses.double().logsumexp(0)))
+
+
 @pytest.mark.parametrize("padding", [0, -1, 99])
 def test_sequences_before_a_bad_offset_are_appended_and_rotated(fa, padding):
     (q, k, v), before, held = random(3, 4, 2, 16), random(2, 7, 20, 2, 16), ints(3, 5, *[0] * 5)
@@ -389,8 +452,13 @@ def test_qv_on_a_latent_cache_is_one_call_of_mla(fa):
     for rows, pages, length in zip(spans(at), table, lengths, strict=True):
         keys = (tokens_of(x, pages, length) for x in (k, v))
         assert_rows(out[rows], lse[:, rows], reference(q[rows], *keys, causal=True, qv=qv[rows]))
-    with pytest.raises(xqajit.InputError, match="softcap cannot go with qv"):
-        fa.cached(q, k, v, qv=qv, softcap=1.0, **given)
+    local = {"window_size": (6, 1), "attention_chunk": 15, "softcap": 1.0}
+    out, lse = fa.cached(q, k, v, qv=qv, **local, **given)
+    for rows, pages, length in zip(spans(at), table, lengths, strict=True):
+        keys = (tokens_of(x, pages, length) for x in (k, v))
+        assert_rows(out[rows], lse[:, rows], reference(q[rows], *keys, qv=qv[rows], **local))
+    with pytest.raises(xqajit.InputError, match="s_aux cannot go with qv"):
+        fa.cached(q, k, v, qv=qv, s_aux=torch.zeros(2), **given)
 
 
 @pytest.mark.slow

@@ -189,7 +189,8 @@ _define_attention(
     f"{_scales('q', 'kv')}, str? kv_dtype=None, {_QUERIES}",
     xqajit.mla_decode,
     _mla_decoded,
-    f"bool fewer_keys=False, {_PREFIXES}",
+    f"bool fewer_keys=False, {_PREFIXES}, SymInt? lookahead=None, SymInt? window=None, SymInt? chunk=None, "
+    "float? softcap=None",
 )
 _define(
     "find_prefixes",

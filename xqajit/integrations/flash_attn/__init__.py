@@ -9,6 +9,7 @@ from xqajit.integrations.flash_attn.calls import (
     flash_attn_with_kvcache,
     get_scheduler_metadata,
 )
+from xqajit.integrations.flash_attn.combine import flash_attn_combine
 from xqajit.integrations.flash_attn.packed import (
     flash_attn_kvpacked_func,
     flash_attn_qkvpacked_func,
@@ -17,6 +18,7 @@ from xqajit.integrations.flash_attn.packed import (
 )
 
 __all__ = [
+    "flash_attn_combine",
     "flash_attn_func",
     "flash_attn_kvpacked_func",
     "flash_attn_qkvpacked_func",

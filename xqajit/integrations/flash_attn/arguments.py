@@ -202,7 +202,7 @@ def require_device(of: Tensor, **tensors: object) -> None:
     """Checks the device of the tensors that torch reads before a kernel of ours has checked them."""
     for name, value in tensors.items():
         if isinstance(value, Tensor) and value.device != of.device:
-            raise InputError(f"{name} is on {value.device}, and q on {of.device}")
+            raise InputError(f"{name} is on {value.device}, and the call on {of.device}")
 
 
 def integers(name: str, value: Tensor | None, count: int) -> Tensor | None:

@@ -49,6 +49,8 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Any) -> Result:
         "lse": None if lse is None else lse.transpose(-1, -2),
         "batch_invariant": options.unsplit and "tokens",
         "engine": options.engine,
+        "softcap": options.softcap,
+        **_reach(options),
     }
     if qv is not None:
         keys = latent.joined(q, qv, keys)
@@ -56,7 +58,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Any) -> Result:
         latent.attend(q, dense_rows(qv), keys, options, out, **common)
     else:
         q = q if qv is None else torch.cat([qv, q], -1)
-        _decode(q, keys, out, new, common | scales | _logits(options))
+        _decode(q, keys, out, new, common | scales | {"sinks": options.sinks, "alibi_slopes": options.alibi_slopes})
     if lse is None:
         return out
     return (out, lse) if options.results == 2 else (out, lse, out.new_empty(0))  # Without dropout, its mask is empty.
@@ -64,7 +66,7 @@ def attend(queries: Tokens, keys: Keys, options: Options, **new: Any) -> Result:
 
 def _decode(q: Tensor, keys: Keys, out: Tensor, new: dict[str, Any], options: dict[str, Any]) -> None:
     whole = out
-    if (q.shape[-1] % 8 or out.shape[-1] % 8) and not new:  # FlashAttention 2 pads copies too
+    if q.shape[-1] % 8 or out.shape[-1] % 8:  # FlashAttention 2 pads copies too
         refuse_broadcast("out", out)
         q, k, v, whole = (pad(x, (0, -x.shape[-1] % 8)) for x in (q, keys.k, keys.v, out))
         keys = replace(keys, k=k, v=v)
@@ -75,16 +77,14 @@ def _decode(q: Tensor, keys: Keys, out: Tensor, new: dict[str, Any], options: di
         out.copy_(whole[..., : out.shape[-1]])
 
 
-def _logits(options: Options) -> dict[str, Any]:
+def _reach(options: Options) -> dict[str, Any]:
     """Our queries have positions only with causal=True, so a band that is open to the right looks ahead for ever."""
-    always = {"softcap": options.softcap, "sinks": options.sinks}
     if not options.is_local and options.alibi_slopes is None:
-        return always | {"causal": False}
-    return always | {
+        return {"causal": False}
+    return {
         "window": None if options.left is None else options.left + 1,
         "lookahead": checks.INT_MAX if options.right is None else options.right or None,
         "chunk": options.chunk,
-        "alibi_slopes": options.alibi_slopes,
     }
 
 

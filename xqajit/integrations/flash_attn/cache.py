@@ -141,10 +141,27 @@ def append(keys: Keys, new: Tokens, values: Tensor, engine: "xqajit.Engine") -> 
     positions, width = held + indices, 1 if keys.table is None else keys.table.shape[1]
     pages = owners if keys.table is None else keys.table[owners, (positions // size).clamp(0, width - 1)].long()
     fits = (indices >= 0) & (held >= 0) & (positions < size * width)
+    if (new.x.shape[-1] | values.shape[-1]) % 8:
+        places = pages.flatten(), (positions % size).flatten()
+        for cache, tokens in (keys.k, new.x), (keys.v, values):
+            _store_by_torch(typed(cache), typed(tokens).flatten(0, -3), *places, fits.flatten())
+        return
     slots = torch.where(fits, pages * size + positions % size, -1).flatten()
     # fp8 tokens are already scaled, and bfloat16 holds them exactly.
     k, v = (dense_rows(x.bfloat16() if x.dtype.itemsize == 1 else x).flatten(0, -3) for x in (new.x, typed(values)))
     xqajit.append_kv(k, v, keys.k, keys.v, slots, engine=engine)
+
+
+def _store_by_torch(cache: Tensor, tokens: Tensor, pages: Tensor, rows: Tensor, fits: Tensor) -> None:
+    """Stores heads that are no multiple of 8, which our kernels do not take.
+
+    torch cannot skip a token. So one that does not fit repeats the store of one that does, or rewrites what is there.
+    """
+    if cache.numel() and len(tokens):
+        fits = fits & (pages >= 0) & (pages < len(cache))
+        source = torch.where(fits, torch.arange(len(fits), device=fits.device), fits.byte().argmax())
+        at = pages[source].clamp(0, len(cache) - 1), rows[source]
+        cache[at] = torch.where(fits[source, None, None], tokens[source], cache[at])
 
 
 def extended(keys: Keys, new: Tokens) -> Keys:

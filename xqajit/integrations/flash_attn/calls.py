@@ -180,4 +180,5 @@ def _is_one_step(queries: Tokens, new: Tokens, keys: Keys, options: Options) -> 
     alike = queries.offsets is new.offsets and new.x.shape[:-2] == queries.x.shape[:-2]
     # The pieces of other caches may overlap, and the kernel writes to no such array.
     writable = keys.is_native or (keys.k.is_contiguous() and keys.v.is_contiguous())
-    return alike and writable and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)
+    is_whole = not (keys.k.shape[-1] | keys.v.shape[-1]) % 8
+    return alike and writable and is_whole and options.qv is None and keys.k.dtype in (torch.float16, torch.bfloat16)

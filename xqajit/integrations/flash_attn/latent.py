@@ -45,20 +45,13 @@ def needs_mla(keys: Keys) -> bool:
 
 def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse: Tensor | None, **common: Any) -> None:
     """Runs the attention on `mla_decode`, which has one KV head and always a table."""
-    lacking = {
-        "window_size": options.right or None if options.left is None else options.left,
-        "attention_chunk": options.chunk,
-        "softcap": options.softcap,
-        "alibi_slopes": options.alibi_slopes,
-        "s_aux": options.sinks,
-    }
-    for name, value in lacking.items():
+    for name, value in ("alibi_slopes", options.alibi_slopes), ("s_aux", options.sinks):
         if value is not None:
             raise InputError(f"{name} cannot go with qv where q and qv together are wider than {WIDEST_HEAD}")
     keys, (heads, kv_heads) = in_native_pages(with_table(keys)), (q.shape[-2], keys.k.shape[-2])
     if not kv_heads or heads % kv_heads:
         raise InputError(f"{heads} query heads cannot share {kv_heads} KV heads evenly")
-    common |= {"page_table": keys.table, "v_size": qv.shape[-1], "causal": options.right == 0, "fewer_keys": True}
+    common |= {"page_table": keys.table, "v_size": qv.shape[-1], "fewer_keys": True}
     for head in range(kv_heads):
         own = slice(head * heads // kv_heads, (head + 1) * heads // kv_heads)
         results: dict[str, Any] = {"out": out[..., own, :], "lse": None if lse is None else lse[..., own]}

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 import xqajit
 from xqajit.errors import InputError
@@ -47,7 +48,9 @@ class Rotation:
             raise InputError(f"rotary_cos cannot rotate tokens of {x.dtype}; rotate them before you quantize")
         wide = dense_rows(x.float() if x.dtype.itemsize == 1 else x).flatten(0, -3)
         positions = self.positions(tokens, advancing=advancing).flatten().contiguous()
-        turned = xqajit.apply_rope(wide, positions, self.tables, engine=engine).view(x.shape)
+        size = x.shape[-1]
+        wide = pad(wide, (0, -size % 8)) if size % 8 else wide
+        turned = xqajit.apply_rope(wide, positions, self.tables, engine=engine)[..., :size].view(x.shape)
         if x.dtype.itemsize == 1:  # torch's conversion to fp8 need not saturate
             turned = turned.clamp_(torch.finfo(x.dtype).min, torch.finfo(x.dtype).max).to(x.dtype)
         return replace(tokens, x=turned)

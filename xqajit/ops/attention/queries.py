@@ -93,3 +93,9 @@ def _implied_bound(tokens: int, draft_mask: object) -> int:
         return minimum(tokens, MOST_QUERIES)
     bits = 32 * max(1, draft_mask.shape[-1])
     return minimum(maximum(tokens, bits - 31), bits)  # The bound then needs exactly the mask's words.
+
+
+def refuse_without_positions(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} needs the queries' positions, and with causal=False they have none")

@@ -10,7 +10,7 @@ from xqajit.jit.function import Array, Launching, op_function
 from xqajit.ops import checks, indices
 from xqajit.ops.attention import blocks
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE, Attention, launch_attention, page_table_for
-from xqajit.ops.attention.queries import Queries, group_queries, log_sum_exp
+from xqajit.ops.attention.queries import Queries, group_queries, log_sum_exp, refuse_without_positions
 from xqajit.ops.attention.sharing import checked_prefixes, rows_can_share
 from xqajit.ops.decode.spec import DecodeSpec, halves_beside
 from xqajit.ops.kv_cache import KvCache, kv_cache
@@ -127,8 +127,8 @@ def decode_attention(
     queries, (heads, size) = group_queries(q, q_offsets, max_q_len, draft_mask), q.shape[-2:]
     causal, appends = checks.flag("causal", causal), k_new is not None
     if not causal:
-        _refuse_without_positions(window=window, chunk=chunk, alibi_slopes=alibi_slopes, draft_mask=draft_mask)
-        _refuse_without_positions(lookahead=lookahead, rope=rope if positions is None else None)
+        refuse_without_positions(window=window, chunk=chunk, alibi_slopes=alibi_slopes, draft_mask=draft_mask)
+        refuse_without_positions(lookahead=lookahead, rope=rope if positions is None else None)
     if beam_indices is not None:
         _refuse_with_beams(q_offsets=q_offsets, draft_mask=draft_mask)
     _require("k_new", k_new, "v_new", v_new)
@@ -260,12 +260,6 @@ def _require_fp8_cache(dtype: str, k_cache: object, kv_dtype: object) -> None:
         stored = checks.stored_type(k_cache) if kv_dtype is None else dtypes.name_of(kv_dtype)
         if stored != dtype:
             raise InputError(f"q has type {dtype}, which needs a k_cache of that type, not {stored}")
-
-
-def _refuse_without_positions(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise InputError(f"{name} needs the queries' positions, and with causal=False they have none")
 
 
 def _refuse_with_beams(**options: object) -> None:

@@ -8,7 +8,7 @@ from xqajit.jit.function import Array, Launching, op_function
 from xqajit.ops import checks
 from xqajit.ops.attention import blocks
 from xqajit.ops.attention.launch import Attention, launch_attention, page_table_for
-from xqajit.ops.attention.queries import group_queries, log_sum_exp
+from xqajit.ops.attention.queries import group_queries, log_sum_exp, refuse_without_positions
 from xqajit.ops.attention.sharing import checked_prefixes, rows_can_share
 from xqajit.ops.kv_cache import latent_cache
 from xqajit.ops.mla.latents import LatentQuery
@@ -40,6 +40,10 @@ def mla_decode(
     lse: Array | None = None,
     return_lse: bool = False,
     prefixes: Array | None = None,
+    lookahead: int | None = None,
+    window: int | None = None,
+    chunk: int | None = None,
+    softcap: float | None = None,
     **_: Unpack[Launching],
 ) -> View | tuple[View, View]:
     """Computes multi-head latent attention with absorbed weights: all heads share one key, which starts with the value.
@@ -60,13 +64,16 @@ def mla_decode(
     queries, heads = group_queries(query.head, q_offsets, max_q_len, draft_mask), query.head.shape[-2]
     cache, stored = latent_cache(kv_cache, kv_dtype, query.size)
     causal, drafts = checks.flag("causal", causal), queries.drafts(draft_mask)
-    if drafts and not causal:
-        raise InputError("draft_mask needs the queries' positions, and with causal=False they have none")
+    if not causal:
+        refuse_without_positions(draft_mask=draft_mask, lookahead=lookahead, window=window, chunk=chunk)
+    lookahead = checks.optional_count("lookahead", lookahead, lowest=0)
+    window, chunk = checks.optional_count("window", window), checks.optional_count("chunk", chunk)
+    softcap = checks.optional_positive("softcap", softcap)
     if drafts and fewer_keys:
         raise InputError("fewer_keys cannot go with draft_mask: its tokens are keys")
     invariant, by_token = checks.invariance(batch_invariant)
     shared = checked_prefixes(prefixes, queries, invariant)
-    if shared and not rows_can_share(queries, heads, checks.integer("v_size", v_size)):
+    if shared and (window or chunk or not rows_can_share(queries, heads, checks.integer("v_size", v_size))):
         shared = None
     spec = MlaSpec(
         heads,
@@ -77,6 +84,8 @@ def mla_decode(
         page_size=cache.shape[1],
         draft_mask=drafts is not None,
         batch_invariant=invariant,
+        lookahead=bool(lookahead),
+        softcap=softcap is not None,
         family=family,
         prefixes=shared is not None,
     ).for_queries(queries.most)
@@ -95,10 +104,14 @@ def mla_decode(
         lse=lse,
         scale=checks.real("scale", scale),
         causal=causal,
+        window=window,
+        chunk=chunk,
+        softcap=softcap,
         queries_are_keys=not checks.flag("fewer_keys", fewer_keys) and causal,
     )
     features = [
         drafts,
+        blocks.Lookahead(lookahead=lookahead) if lookahead else None,
         blocks.Invariance(may_split=not by_token) if spec.batch_invariant else None,
         *query.features(queries, stored, q_scale, kv_scale),
     ]

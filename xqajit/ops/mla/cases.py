@@ -55,6 +55,10 @@ def build(
         arguments["kv_scale"] = 0.75 * unit_of(kv_dtype)
     if spec.dtype in dtypes.QUANTIZED:
         arguments["q_scale"] = np.array([1.25], np.float32)
+    if spec.lookahead:
+        arguments["lookahead"] = 2
+    if spec.softcap:
+        arguments["softcap"] = 4.0
     moved = arguments["q"].nbytes + arguments["out"].nbytes + sum(lens) * spec.shape().cache.row_bytes(spec.head_size)
     return Case(name, arguments | shared | options, _error, TOLERANCE[spec.out_dtype], moved)
 

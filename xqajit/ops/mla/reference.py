@@ -23,6 +23,7 @@ def mla_reference(
         keys = kv_cache[locate(page_table, kv_cache.shape[1], sequence, np.arange(length))]
         keys = keys[:, None].astype(np.float64) * options.get("kv_scale", 1.0)
         sees = unpack_mask(options["draft_mask"][rows], count) if "draft_mask" in options else None
-        bias = hide(causal_visibility(length, count, sees)[0]) if options.get("causal", True) else 0.0
-        out[rows], lse[rows] = attend(q[rows], keys, keys[..., :v_size], scale, bias)
+        reach = map(options.get, ("window", "chunk", "lookahead"))
+        bias = hide(causal_visibility(length, count, sees, *reach)[0]) if options.get("causal", True) else 0.0
+        out[rows], lse[rows] = attend(q[rows], keys, keys[..., :v_size], scale, bias, options.get("softcap"))
     return out, lse

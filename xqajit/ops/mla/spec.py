@@ -55,18 +55,24 @@ class LatentSpec(AttentionSpec):
 
 @dataclass(frozen=True)
 class MlaSpec(LatentSpec, SharingSpec):
-    """The kernels of `mla_decode`. The fields mean what they do in `DecodeSpec`."""
+    """The kernels of `mla_decode`. The fields mean what they do in `DecodeSpec`.
+
+    `lookahead` and `softcap` say that the calls pass those arguments.
+    """
 
     op: ClassVar[str] = "mla"
 
     draft_mask: bool = False
     batch_invariant: bool = False
+    lookahead: bool = False
+    softcap: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._flag("draft_mask")
-        self._flag("batch_invariant")
+        for name in ("draft_mask", "batch_invariant", "lookahead", "softcap"):
+            self._flag(name)
         self._check_sharing()
 
     def shape(self) -> AttentionShape:
-        return self._sharing(replace(self._shape(PAGED, self.batch_invariant), draft_mask=self.draft_mask))
+        shape = self._shape(PAGED, self.batch_invariant)
+        return self._sharing(replace(shape, draft_mask=self.draft_mask, lookahead=self.lookahead, softcap=self.softcap))
