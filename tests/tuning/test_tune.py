@@ -40,6 +40,7 @@ SPECS = [
         variant_args="float32[1] float",
     ),
     small(max_q_len=2, rope_style="neox", mrope=True),
+    small(rope_style="gptj", rope_tables=True),
 ]
 
 

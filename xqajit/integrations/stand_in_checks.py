@@ -4,6 +4,8 @@ from torch import Tensor
 
 from xqajit.errors import InputError
 
+_PLAIN = frozenset([bool, int, float, type(None)])
+
 
 def refuse_broadcast(name: str, result: Tensor) -> None:
     """Refuses a broadcast tensor that the call would write.
@@ -20,5 +22,5 @@ def require_scalars(**options: object) -> None:
     Peers take any number for a flag. An array is most likely an argument in another release's position.
     """
     for name, value in options.items():
-        if isinstance(value, str) or getattr(value, "ndim", 0) > 0:
+        if type(value) not in _PLAIN and (isinstance(value, str) or getattr(value, "ndim", 0) > 0):
             raise InputError(f"{name} must be a flag or a number, not {type(value).__name__}")

@@ -16,6 +16,7 @@ from xqajit.jit.op import op_of
 from xqajit.ops.attention.spec import AttentionSpec
 from xqajit.ops.cases import TOLERANCE, poison, relative_error
 from xqajit.ops.recurrent.cases import recurrent_error
+from xqajit.runtime.arguments import ArrayGroup
 from xqajit.runtime.cupy_import import import_cupy
 from xqajit.sweep.mirror import MirrorEngine
 from xqajit.tuning.batches import Batch, host_arguments, typical_batches
@@ -130,6 +131,8 @@ def _load(stream: Any, planned: Tunable, device: int, cache_dir: str | None) -> 
 def _upload(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_upload, value))
+    if isinstance(value, ArrayGroup):
+        return value.with_members(**{name: _upload(each) for name, each in value.members().items()})
     if not isinstance(value, np.ndarray):
         return value
     host = np.ascontiguousarray(value.view(np.uint8) if value.dtype in _FP8 else value)

@@ -130,14 +130,19 @@ def _one_of(given: dict[str, Any], names: frozenset[str]) -> Any:
     return given[found.pop()] if found else None
 
 
-def _window(size: Any) -> list[int | None]:
-    size = _from_host(size)
-    if size is not None and not (isinstance(size, Sequence) and len(size) == 2):
-        raise InputError(f"window_size={size!r} must be a pair (left, right), with -1 for no limit")
-    ends = [
-        checks.integer("window_size", -1 if end is None else _from_host(end), -(2**63), 2**63) for end in size or ()
-    ]
-    return [None if end < 0 else min(end, checks.INT_MAX - 1) for end in ends or (-1, -1)]
+def _window(size: Any) -> tuple[int | None, int | None]:
+    match size := _from_host(size):
+        case None:
+            return None, None
+        case [left, right]:
+            return _window_end(left), _window_end(right)
+    raise InputError(f"window_size={size!r} must be a pair (left, right), with -1 for no limit")
+
+
+def _window_end(end: Any) -> int | None:
+    if end is not None and type(end) is not int:
+        end = checks.integer("window_size", _from_host(end), -(2**63), 2**63)
+    return None if end is None or end < 0 else min(end, checks.INT_MAX - 1)
 
 
 def _from_host(size: Any) -> Any:
