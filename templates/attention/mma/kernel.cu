@@ -14,11 +14,7 @@ INLINE void publish_operands() {}  // ldmatrix needs only the barrier that follo
 {% include "attention/mma/products.cuh" %}
 
 {% if shape.tokens.scattered %}
-// Once all SMs load tiles, a read of slots that leaves the SM waits behind them. So each thread prefetches a sector of a segment's.
-template <class Prefetch> INLINE void for_own_sector(const Params& p, const Segment& s, Prefetch prefetch) {
-  const int entry = s.begin * TILE + thread() * 8;
-  if (entry < min(s.end * TILE, s.length)) prefetch(list_of(p, s) + entry);
-}
+{% include "attention/mma/prefetch_slots.cuh" %}
 
 {% endif %}
 {% if shape.skip_softmax %}
@@ -34,7 +30,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
 {% if shape.has_table_rows %}
   prefetch_pages(p, shared().segments[0]);
 {% elif shape.tokens.scattered %}
-  for_own_sector(p, shared().segments[0], [](const int* slots) { copy_async<4>(shared_address(&shared().prefetched_entries[warp()][lane()]), slots, 4); });
+  prefetch_first_slots(p);
 {% endif %}
   EarlyQueries early;
 {% if tiling.stages_queries %}
@@ -44,8 +40,8 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   speculative_load.fill_first_stage(p, loader);
   int primed = 1;  // This many stages have had their first load.
 {% if not tiling.stages_queries %}
-  early.load(p, shared().segments[0]);
-  if (STAGES > 2) loader.fill(p, primed++);
+  early.load(p, shared().segments[0]);  // It is half as large as a tile, which should not wait for it.
+  if (STAGES > 2) loader.fill(p, primed++);  // Preparing it takes longer than one tile's copy.
 {% endif %}
   int stage = STAGES - 1;  // This stage was read last.
 
@@ -54,7 +50,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
       if (const Segment* next = segment_after(s, split)) early.load(p, *next);
     };
 {% if shape.tokens.scattered %}
-    if (const Segment* next = segment_after(s, split)) for_own_sector(p, *next, prefetch_to_l2);
+    if (const Segment* next = segment_after(s, split)) prefetch_next_slots(p, *next);
 {% endif %}
     const Rows rows = prepare_rows(p, s, split, early);
 {% if tiling.stages_queries %}

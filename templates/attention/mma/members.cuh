@@ -5,7 +5,7 @@
   {% endif %}
 {% endmacro %}
 {% macro barriers() %}
-  {% if shape.has_table_rows or shape.tokens.scattered %}
-  int prefetched_entries[{{ 5 if shape.has_table_rows else "WARPS" }}][32];  // Nothing reads these.
+  {% if shape.has_table_rows %}
+  int prefetched_entries[5][32];  // Nothing reads these.
   {% endif %}
 {% endmacro %}

@@ -111,8 +111,7 @@ class MmaTiling(Tiling):
 
     @property
     def buffer_bytes(self) -> int:
-        prefetched = 640 * self.shape.has_table_rows + 4 * self.threads * self.shape.tokens.scattered
-        return (0 if self.holds_queries else self.partial_score_bytes) + prefetched
+        return (0 if self.holds_queries else self.partial_score_bytes) + 640 * self.shape.has_table_rows
 
 
 @dataclass(frozen=True)
