@@ -11,7 +11,7 @@ from benchmarks.workloads.biased import RelativeBias
 from benchmarks.workloads.dense import Sdpa
 from benchmarks.workloads.indexer import Indexer
 from benchmarks.workloads.mla import Mla
-from benchmarks.workloads.narrow import FourBits
+from benchmarks.workloads.narrow import FourBits, Records
 from benchmarks.workloads.packed import Packed
 from benchmarks.workloads.prefixes import SharedPrefixes
 from benchmarks.workloads.ragged import Ragged
@@ -57,6 +57,8 @@ _WORKLOADS: list[Workload] = [
     Attention("page-1", (4 * K,) * 64, page_size=1),
     Attention("head-256", (8 * K,) * 32, heads=(16, 8), head_size=256),
     Mla("mla-16", (8 * K,) * 64),
+    Mla("mla-16-fp8", (8 * K,) * 64, kv_dtype=FP8),
+    Records("mla-16-records", (8 * K,) * 64),
     Mla("mla-128", (8 * K,) * 64, heads=128, queries=2),
     Mla("mla-128-single", (6 * K,), heads=128),
     Mla("mla-fp8", (8 * K,) * 64, heads=128, kv_dtype=FP8),
@@ -64,6 +66,7 @@ _WORKLOADS: list[Workload] = [
     SparseRecords("sparse-mla-128", (32 * K,) * 64, heads=128),
     SparseRecords("sparse-mla-16-single", (32 * K,)),
     SparseRecords("sparse-mla-128-single", (32 * K,), heads=128),
+    SparseMla("sparse-mla-16-fp8", (32 * K,) * 64, kv_dtype=FP8),
     SparseMla("sparse-mla-bf16", (32 * K,) * 64),
     Sparse("sparse-gqa", (32 * K,) * 64, heads=(32, 2)),
     Ragged("mixed", _MIXED, counts=_MIXED_COUNTS),
