@@ -66,33 +66,48 @@ struct Sequence {
   INLINE u64 used_slot(const Params& p, int i) const { return slot(p, i < written_columns() ? i : read_column()); }
 };
 
-// Calls visit(the slot's entry in `findings`, sequence) for the slots of this thread's sequences.
-template <class Visit> INLINE void for_used_slots(const Params& p, Visit visit) {
-#pragma unroll 1
-  for (int index = thread(); p.state_slots && index < p.requests; index += THREADS) {
-    const Sequence sequence(p, index);
-#pragma unroll 1
-    for (int i = 0; i < sequence.used_columns(); ++i)
-      if (const u64 slot = sequence.used_slot(p, i); slot < p.pool) visit(p.findings + 1 + slot, index);
-  }
-}
-
 // A slot belongs to the first sequence that uses it, so none has two writers. In a small batch each warp finds that
-// out for itself. A large one first gets this launch of one block, which fills `findings` with the number of valid
-// sequences and then each used slot's owner. It touches only those slots, so the pool's size costs nothing.
+// out for itself. A large one first gets a survey, which fills `findings` with the number of valid sequences and a
+// hash table of the used slots. Its size follows the batch's, so the pool's size costs nothing.
+struct alignas(16) SlotUse {
+  u64 slot;
+  int sequence, next;  // A bucket's uses form a list in any order, which ends at −1.
+};
+INLINE SlotUse* slot_uses(const Params& p) { return (SlotUse*)p.findings + 1; }
+INLINE int* buckets(const Params& p) { return (int*)(slot_uses(p) + p.most_uses); }
+INLINE u32 bucket_count(const Params& p) { return 4 * p.most_uses; }
+INLINE int* bucket_of(const Params& p, u64 slot) { return buckets(p) + __umulhi(u32(slot) * 0x9e3779b9, bucket_count(p)); }
+
+// This is a launch of one block.
 INLINE void survey(const Params& p) {
   if (thread() == 0) p.findings[0] = p.requests;
-  for_used_slots(p, [&](volatile int* owner, int) { *owner = p.requests; });
+#pragma unroll 1
+  for (u32 i = thread(); i < bucket_count(p) / 4; i += THREADS) ((int4*)buckets(p))[i] = {-1, -1, -1, -1};
   __syncthreads();
-  for_used_slots(p, [](int* owner, int index) { atomicMin(owner, index); });
+#pragma unroll 1
+  for (u32 use = thread(); use < p.most_uses; use += THREADS) {
+    const Sequence sequence(p, use % p.requests);
+    if (use / p.requests >= sequence.used_columns()) continue;
+    const u64 slot = sequence.used_slot(p, use / p.requests);
+    slot_uses(p)[use] = {slot, sequence.index, atomicExch(bucket_of(p, slot), use)};
+  }
 #pragma unroll 1
   for (int index = thread(); p.offsets && index < p.requests; index += THREADS)
     if (!has_valid_offsets(p, index)) atomicMin(p.findings, index);
 }
 
+INLINE bool survey_finds_taken(const Params& p, int index, u64 slot) {
+#pragma unroll 1
+  for (int next = *bucket_of(p, slot); next >= 0;) {
+    const SlotUse use = slot_uses(p)[next];
+    if (use.slot == slot && use.sequence < index) return true;
+    next = use.next;
+  }
+  return false;
+}
+
 // Each lane looks at some of the earlier sequences.
 INLINE bool lane_finds_taken(const Params& p, int index, u64 slot) {
-  if (p.findings) return p.findings[1 + slot] != index;
   bool is_taken = false;
 #pragma unroll 1
   for (int earlier = lane(); earlier < index; earlier += 32) {
@@ -110,10 +125,12 @@ INLINE Sequence with_checked_slots(const Params& p, Sequence sequence) {
 #pragma unroll 1
   for (int i = 0; p.state_slots && i < sequence.used_columns(); ++i) {
     const u64 slot = sequence.used_slot(p, i);
-    is_bad |= slot >= p.pool || is_null(p, slot) || lane_finds_taken(p, sequence.index, slot);
+    is_bad |= slot >= p.pool || is_null(p, slot) || (!p.findings && lane_finds_taken(p, sequence.index, slot));
 #pragma unroll 1
     for (int later = i + 1 + lane(); later < sequence.written_columns(); later += 32) is_bad |= sequence.used_slot(p, later) == slot;
   }
+#pragma unroll 1
+  for (int i = lane(); p.most_uses && i < sequence.used_columns(); i += 32) is_bad |= survey_finds_taken(p, sequence.index, sequence.used_slot(p, i));
   sequence.is_live &= !__any_sync(ALL_LANES, is_bad);
   return sequence;
 }

@@ -7,7 +7,7 @@
 {% include "tile/%s.cuh" % part %}
 
 {% endfor %}
-constexpr int CHUNK = {{ chunking.chunk_tokens }};
+{% include "recurrent/chunk.cuh" %}
 
 template <class Element, int WIDTH> using ChunkTile = SharedTile<Element, CHUNK, WIDTH, WIDTH % 64 == 0 ? 8 : WIDTH % 32 == 0 ? 4 : 2>;
 
@@ -31,27 +31,7 @@ enum Piece {
   RECALLING_KEYS = CARRIED_KEYS + KEYS / 8,
   FACTORS = QUERIES + {{ chunking.key_tiles if by_channel else 0 }} * KEYS / 8,
 };
-constexpr int SUMMARY_BYTES = {{ chunking.summary_bytes }};
 static_assert(16 * (FACTORS + (FACTOR_COUNT + 3) / 4) <= SUMMARY_BYTES, "the host reserves less");
-
-struct Chunk {
-  Token first;
-  int count;
-  bool is_first;
-
-  INLINE Chunk(const Sequence& sequence, int skipped)
-      : first(sequence.first + skipped), count(min(CHUNK, sequence.count - skipped)), is_first(!skipped) {}
-  INLINE u32 row(const Params& p) const { return first.batch * p.tokens + first.row; }
-  INLINE u8* summary(const Params& p, int head) const { return p.summaries + (i64(row(p)) * p.heads + head * count) * SUMMARY_BYTES; }
-  INLINE u32 offset(int piece, int token) const { return (piece * count + token) * 16; }
-{% if by_channel %}
-  // First chunks start at least a shortest sequence apart, and later ones a whole chunk. The two kinds take turns.
-  INLINE float* totals(const Params& p, int head) const {
-    const i64 place = row(p) / {{ shortest_chunked }} * 2 + is_first;
-    return (float*)(p.summaries + p.totals_offset) + (place * p.heads + head) * KEYS;
-  }
-{% endif %}
-};
 
 {% include "recurrent/copies.cuh" %}
 

@@ -3,6 +3,11 @@
 {% set has_room = key_size <= 64 %}
 {% set rereads_thread = not has_room %}
 {% include "recurrent/shape.cuh" %}
+{% set takes_growing = chunking is defined and chunking.can_overflow %}
+{% if takes_growing %}
+
+{% include "recurrent/chunk.cuh" %}
+{% endif %}
 
 // A block takes some columns of one head of one sequence, a round of tokens at a time, and its threads play two parts.
 // In the recurrence each owns four columns of an eighth of the keys, which never leave its registers. Around it, a
@@ -104,9 +109,10 @@ extern "C" __global__ void __launch_bounds__({{ threads }}, {{ 3 if key_size <= 
   };
   if (index == p.requests) return fill_idle_rows(p, valid_sequences(p), fill);
   const Sequence stated(p, index);
+  const bool is_scanned = is_chunked(p, stated){{ " && !(p.may_grow && index < valid_sequences(p) && outgrows_chunks(p, stated, head))" if takes_growing }};
   Carrier carrier;
   // The loads travel while the rest of the batch is checked.
-  if (stated.is_live && !is_chunked(p, stated) && (!p.offsets || has_valid_offsets(p, index))) {
+  if (stated.is_live && !is_scanned && (!p.offsets || has_valid_offsets(p, index))) {
     if (const u64 slot = stated.slot(p, stated.read_column()); slot < p.pool && !stated.is_new) State::prefetch(p, slot, work);
     carrier.load_parameters(p, work);
     if (const Rounds rounds = {stated}; rounds.is_carried(0)) carrier.fetch(p, rounds.carried(0), work);
@@ -114,5 +120,5 @@ extern "C" __global__ void __launch_bounds__({{ threads }}, {{ 3 if key_size <= 
   if (index >= valid_sequences(p)) return;
   const Sequence sequence = with_checked_slots(p, stated);
   if (!sequence.is_live) fill(sequence.first, sequence.count, sequence.filler());
-  else if (!is_chunked(p, sequence)) recur(p, sequence, work, carrier);
+  else if (!is_scanned) recur(p, sequence, work, carrier);
 }

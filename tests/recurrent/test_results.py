@@ -6,18 +6,27 @@ import numpy as np
 import pytest
 
 import xqajit
-from tests.recurrent.running import CONVOLUTION, DELTA, FLOAT32, KDA, MAMBA, RECURRENCES, WKV, case_of, check_step
+from tests.marks import quick_only, slow
+from tests.recurrent.running import (
+    CONVOLUTION,
+    DELTA,
+    FLOAT32,
+    KDA,
+    MAMBA,
+    RECURRENCES,
+    WKV,
+    case_of,
+    check_prefill,
+    check_step,
+    one_prefill,
+)
 from tests.rope.streaming import ARCHS, check_cases
 from xqajit import CausalConv1dSpec, GatedDeltaRuleSpec, Mamba2Spec, RwkvSpec
 from xqajit.jit.arch import Arch
 from xqajit.jit.op import kernels_of, op_of
 from xqajit.ops.cases import TOLERANCE
-from xqajit.ops.delta_rule.reference import gated_delta_rule
-from xqajit.ops.mamba2.reference import mamba2
 from xqajit.ops.recurrent.cases import Step, recurrent_error
 from xqajit.ops.rwkv.reference import rwkv
-
-REFERENCES = {"gated_delta_rule": gated_delta_rule, "mamba2": mamba2, "rwkv": rwkv}
 
 
 @pytest.mark.parametrize("spec", [*RECURRENCES, *FLOAT32, CONVOLUTION, CausalConv1dSpec(2, "float32")], ids=str)
@@ -76,20 +85,6 @@ def test_teams_apart_or_together_and_any_group_of_heads(emulated, sm_count):
     check_step(emulated(sm_count=sm_count), DELTA, Step("", [70], heads=6, shared_heads=2, raw_gates=True))
 
 
-def one_prefill(spec, tokens=130, **step):
-    """The arguments, with one head and without the axis of sequences."""
-    given = case_of(spec, Step("", [tokens], heads=1, **step)).arguments
-    return {name: x[0] if np.shape(x)[:2] == (1, tokens) or name == "state" else x for name, x in given.items()}
-
-
-def check_prefill(engine, spec, given):
-    want_y, want_states = REFERENCES[spec.op](**given)
-    state = given["state"][None].copy()
-    y = op_of(spec).function(**given | {"state": state}, offsets=np.int32([0, len(want_y)]), engine=engine)
-    assert recurrent_error(y, want_y) <= TOLERANCE[spec.dtype]
-    assert recurrent_error(state[0], want_states[-1]) <= TOLERANCE[spec.dtype]
-
-
 @pytest.mark.parametrize("spec", RECURRENCES, ids=str)
 def test_any_decay_from_0_to_1(engine, spec):
     given, rng = one_prefill(spec), np.random.default_rng(1)
@@ -102,11 +97,37 @@ def test_any_decay_from_0_to_1(engine, spec):
     check_prefill(engine, spec, given)
 
 
-@pytest.mark.parametrize(("spec", "name", "value"), [(DELTA, "g", 0.02), (WKV, "w", 1.02)], ids=str)
+@pytest.mark.parametrize(("spec", "name", "value"), [(DELTA, "g", 0.02), (WKV, "w", 1.02), (KDA, "g", 0.043)], ids=str)
 def test_a_decay_above_1_is_computed_as_given(engine, spec, name, value):
     given = one_prefill(spec, 70)
     given[name][::2] = value
     check_prefill(engine, spec, given)
+
+
+@pytest.mark.parametrize("spec", [DELTA, KDA, MAMBA, slow(WKV), slow(RwkvSpec(128, "float16", "gla"))], ids=str)
+@pytest.mark.parametrize("first", quick_only([66], [0, 66]))
+def test_a_state_may_grow_a_millionfold_within_a_chunk(engine, spec, first):
+    given = one_prefill(spec, first + 14)
+    names = {"gated_delta_rule": ("q", "g", 1.4), "mamba2": ("c", "dt", 1.1), "rwkv": ("r", "w", 4)}
+    queries, gate, growing = names[spec.op]
+    if spec.op == "mamba2":
+        given["a"][:], given["dt"][:] = 1, -9
+    given[gate][first + 2 : first + 12] = growing
+    given[queries][first:] *= 2**-12  # or the outputs would leave float16's range
+    check_prefill(engine, spec, given)
+
+
+def test_only_the_growing_head_of_a_step_goes_token_by_token(engine):
+    step = Step("", [20, 1, 20], {"state_slots": [2, 0, 1]})
+    results = []
+    for g in 0, 1:
+        given = case_of(DELTA, step).arguments
+        given["g"][30, 1] = g
+        results.append(xqajit.gated_delta_rule(**given, engine=engine))
+    by_token = case_of(DELTA, step).arguments | {"g": given["g"], "batch_invariant": True}
+    results[0][21:, 1] = xqajit.gated_delta_rule(**by_token, engine=engine)[21:, 1]
+    assert results[0].tobytes() == results[1].tobytes()
+    assert given["state"][1, 1].tobytes() == by_token["state"][1, 1].tobytes()
 
 
 @pytest.mark.parametrize("spec", [DELTA, KDA], ids=str)

@@ -1,11 +1,16 @@
 """A server's steps, with any lengths, slots and accepted counts. The emulator faults on a race or a stray access."""
 
+import math
+
 import numpy as np
 import pytest
 
+import xqajit
 from tests.marks import quick_only
 from tests.recurrent.running import CONVOLUTION, DELTA, KDA, MAMBA, RECURRENCES, WKV, case_of, check_step
 from tests.rope.streaming import profiled
+from xqajit import dtypes
+from xqajit.jit.call import Call
 from xqajit.jit.op import op_of
 from xqajit.ops.recurrent import batch
 from xqajit.ops.recurrent.cases import Step, large_step
@@ -62,6 +67,19 @@ def test_a_large_mixed_batch_takes_four_launches(emulated):
     assert profile.launches == 4
 
 
+def test_the_survey_takes_no_memory_for_unused_slots(engine, monkeypatch):
+    """Slots that are this far apart also share the buckets of its hash table."""
+    monkeypatch.setattr(batch, "MOST_UNSURVEYED", 0)
+    sizes, empty = [], Call.empty
+    monkeypatch.setattr(Call, "empty", lambda *given: sizes.append(math.prod(given[2])) or empty(*given))
+    slots = np.int32([0, 987, 610, 987, 1597, 0, 2584, 610])
+    x, state = np.ones((8, 1, 16), dtypes.NUMPY["bfloat16"]), np.zeros((3000, 3, 16), np.float32)
+    y = xqajit.causal_conv1d(x, np.ones((16, 4), np.float32), state, state_slots=slots, engine=engine)
+    assert np.flatnonzero(np.isnan(y[:, 0, 0])).tolist() == [3, 5, 7]
+    assert np.flatnonzero(state.any(axis=(1, 2))).tolist() == sorted(set(slots))
+    assert len(sizes) == 2 and max(sizes) <= y.size
+
+
 @pytest.mark.parametrize("spec", RECURRENCES, ids=str)
 def test_a_decode_moves_its_state_once_in_one_launch(emulated, spec):
     given = case_of(spec, Step("", [1, 1], {"max_q_len": 1, "state_slots": [1, 0]})).arguments
@@ -75,4 +93,4 @@ def test_a_prefill_takes_a_fraction_of_the_instructions_on_tensor_cores(emulated
     given = case_of(DELTA, Step("", [128], heads=1)).arguments
     chunked, by_token = (profiled(emulated, op_of(DELTA).function, **given, batch_invariant=on) for on in (False, True))
     assert any(opcode.startswith("wgmma.mma_async") for opcode in chunked.opcodes)
-    assert chunked.launches == 2 and chunked.warp_instructions < 0.2 * by_token.warp_instructions
+    assert chunked.launches == 3 and chunked.warp_instructions < 0.2 * by_token.warp_instructions

@@ -71,6 +71,7 @@ struct Decayed {
 // What a thread sums over its channels for its two tokens.
 struct OwnSums {
   float score[2] = {}{{ ", query_squares[2] = {}, key_squares[2] = {}" if delta }};
+  bool grows = false;
 };
 
 INLINE Decayed unpack(const Params& p, const Chunk& chunk, StepInputs& inputs, OwnSums& sums) {
@@ -86,6 +87,7 @@ INLINE Decayed unpack(const Params& p, const Chunk& chunk, StepInputs& inputs, O
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float decay = own_token(row) < chunk.count ? decays[i] : 1.f;
+      sums.grows |= decay > MOST_DECAY;
       tokens.queries.at(row, i) = q[i], tokens.carried_keys.at(row, i) = k[i], tokens.totals.at(row, i) = decay;
 {% if delta %}
       tokens.recalling_keys.at(row, i) = k[i];
@@ -158,6 +160,9 @@ INLINE void write_summaries(const Params& p, const Chunk& chunk, int head) {
     if (step + 1 < KEYS / 16) inputs.load(p, chunk, head, step + 1);
     add_step(p, chunk, head, step, tokens, scores);
   }
+{% if chunking.can_overflow %}
+  if (const bool grows = barrier_any<0, THREADS>(sums.grows); thread() == 0) growth_mark(p, chunk, head) = grows;
+{% endif %}
   const float diagonal[2] = {sum_of_lanes<1, 4>(sums.score[0]), sum_of_lanes<1, 4>(sums.score[1])};
   for_elements([&](int row, int i) {
     if (Square::row_of(row) == Square::column_of(i)) scores.at[0].of_queries.at(row, i) = diagonal[row];

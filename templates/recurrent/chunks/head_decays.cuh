@@ -22,7 +22,7 @@ struct RawGates {
     for (int i = 0; i < 2; ++i) of_tokens[i].load(p, chunk.first + min(2 * lane() + i, chunk.count - 1), head);
   }
 
-  INLINE void compute(const Params& p, const Chunk& chunk, Gates& gates) {
+  INLINE void compute(const Params& p, const Chunk& chunk, [[maybe_unused]] int head, Gates& gates) {
     const int token = 2 * lane();
     float log2_decay[2], strength[2];
 #pragma unroll
@@ -30,6 +30,10 @@ struct RawGates {
       log2_decay[i] = token + i < chunk.count ? max_or_nan(of_tokens[i].log2_decay(p), LEAST_LOG2_DECAY) : 0.f;
       strength[i] = token + i < chunk.count ? of_tokens[i].strength(p) : 0.f;
     }
+{% if chunking.can_overflow %}
+    const bool grows = __any_sync(ALL_LANES, fmaxf(log2_decay[0], log2_decay[1]) > MOST_LOG2_DECAY);
+    if (lane() == 0) growth_mark(p, chunk, head) = grows;
+{% endif %}
     const float through_second = running_sum(log2_decay[0] + log2_decay[1]);
     const float before = __shfl_up_sync(ALL_LANES, through_second, 1);
     if (token >= CHUNK) return;
@@ -73,14 +77,16 @@ INLINE void write_summaries(const Params& p, const Chunk& chunk, int first_head)
   for (int i = 0; i < MOST_HEADS; i += SQUARES)
     if (i + warp() < p.block_heads) raw[i / SQUARES].load(p, chunk, first_head + i + warp());
   const int shared_head = first_head / p.group;
+  const T* queries = first_own_piece<KEYS>(p.q + chunk.first.offset(p.q_strides, shared_head), p.q_strides[1], thread());
+  const T* keys = first_own_piece<KEYS>(p.k + chunk.first.offset(p.k_strides, shared_head), p.k_strides[1], thread());
   with_known_count(chunk, [&](Chunk known) {
-    copy_rows<KEYS, THREADS>(inputs.q, p.q + chunk.first.offset(p.q_strides, shared_head), p.q_strides[1], known.count, thread());
-    copy_rows<KEYS, THREADS>(inputs.k, p.k + chunk.first.offset(p.k_strides, shared_head), p.k_strides[1], known.count, thread());
+    copy_rows<KEYS, THREADS>(inputs.q, queries, p.q_strides[1], known.count, thread());
+    copy_rows<KEYS, THREADS>(inputs.k, keys, p.k_strides[1], known.count, thread());
   });
   commit_copies();
 #pragma unroll
   for (int i = 0; i < MOST_HEADS; i += SQUARES)
-    if (i + warp() < p.block_heads) raw[i / SQUARES].compute(p, chunk, gates[i + warp()]);
+    if (i + warp() < p.block_heads) raw[i / SQUARES].compute(p, chunk, first_head + i + warp(), gates[i + warp()]);
   await_copies<0>();
   __syncthreads();
   Rows rows;

@@ -81,7 +81,8 @@ def gated_delta_rule(
     spec = GatedDeltaRuleSpec(key_size, value_size, q.dtype, by_channel)
     state = batch.state("state", state, (heads, key_size, value_size))
     scale = spec.head_size**-0.5 if scale is None else checks.real("scale", scale)
-    recurrence = Recurrence(batch, q, k, v, result(call, out, v), state, scale, gates, [g, bias] * by_channel)
+    y = result(call, out, v)
+    recurrence = Recurrence(batch, q, k, v, y, state, scale, gates, [g, bias] * by_channel, may_grow=a_log is None)
     return launch_recurrence(call, spec, recurrence)
 
 

@@ -30,6 +30,7 @@ class Sequences(Block):
     null_slot: int = member("i64")
     has_null_slot: bool = member("int")
     findings: View | None = member("int*")
+    most_uses: int = member("u32")  # of slots, in the survey's hash table
     surveys: bool = member("int")
 
 
@@ -96,15 +97,18 @@ class Batch:
             null_slot=self.null_slot or 0,
             has_null_slot=self.null_slot is not None,
             findings=None,
+            most_uses=0,
             surveys=False,
         )
         # Each slot of a draft is compared with each one of every earlier sequence.
         compared = self.sequences * (self.slots_each * self.slots_each if self.accepted else 1)
         if not (self.offsets or slots) or compared <= MOST_UNSURVEYED:
             return sequences
-        findings = call.empty("findings", [1 + state.shape[0] * bool(slots)], "int32")
-        call.launch_exactly(spec, 1, [*blocks, replace(sequences, findings=findings, surveys=True)], [findings])
-        return replace(sequences, findings=findings)
+        most_uses = self.sequences * (self.slots_each if self.accepted else 1) * bool(slots)
+        findings = call.empty("findings", [4 + 8 * most_uses], "int32")  # as templates/recurrent/sequences.cuh has them
+        sequences = replace(sequences, findings=findings, most_uses=most_uses)
+        call.launch_exactly(spec, 1, [*blocks, replace(sequences, surveys=True)], [findings])
+        return sequences
 
 
 def checked(

@@ -57,6 +57,18 @@ class States(Block):
 class Chunks(Block):
     shortest_chunked: int = member("u32")  # a sequence of fewer tokens goes token by token
     summaries: View | None = member("u8*")
+    places: int = member("u32")  # of chunks, for each head
     totals_offset: int = member("i64")  # of the decays over whole chunks, behind the summaries
+    marks_offset: int = member("i64")  # of templates/recurrent/growth.cuh, behind those
+    may_grow: bool = member("int")
     block_heads: int = member("u32")
+
+
+class Segments(Block):
+    """How the scan may cut long sequences. Without `handovers` it cuts none."""
+
+    handovers: View | None = member("u8*")
+    counters: View | None = member("u32*")
+    most_cuts: int = member("u32")  # in all sequences together
+    log2_shortest_segment: int = member("u32")  # in chunks
     sm_count: int = member("u32")

@@ -8,7 +8,7 @@ from xqajit.jit.call import Call
 from xqajit.ops import runs
 from xqajit.ops.recurrent import tiling
 from xqajit.ops.recurrent.batch import Batch
-from xqajit.ops.recurrent.blocks import Chunks, States, Tokens
+from xqajit.ops.recurrent.blocks import Chunks, Segments, States, Tokens
 from xqajit.ops.recurrent.spec import RecurrentSpec
 from xqajit.ops.recurrent.tiling import MOST_BLOCK_HEADS, SHORTEST_CHUNKED
 from xqajit.runtime.counts import minimum
@@ -31,6 +31,7 @@ class Recurrence:
     gates: Block
     by_channel: Sequence[View | None] = ()  # the gates and parameters that have a value for each key channel
     values_first: bool = False  # the state's axes are [value, key]
+    may_grow: bool = True  # the gates can give a decay above 1
 
 
 def require_shared_heads(shared: View, whole: View) -> None:
@@ -55,8 +56,10 @@ def launch_recurrence(call: Call, spec: RecurrentSpec, recurrence: Recurrence) -
     )
     if not y.size:
         return y
-    rows = [view for view in (recurrence.q, recurrence.k, recurrence.v, y, *recurrence.by_channel) if view]
-    may_chunk = spec.has_chunks and not batch.invariant and runs.are_wide(*rows)
+    copied = recurrence.q, recurrence.k, recurrence.v, y
+    rows = [view for view in (*copied, *recurrence.by_channel) if view]
+    are_near = all(abs(batch.strides(view)[1]) < 2**31 for view in copied)  # as templates/recurrent/copies.cuh needs
+    may_chunk = spec.has_chunks and not batch.invariant and runs.are_wide(*rows) and are_near
     if may_chunk and batch.offsets:
         call.build_all(spec)
     is_chunked = may_chunk and batch.most_tokens >= SHORTEST_CHUNKED
@@ -66,37 +69,77 @@ def launch_recurrence(call: Call, spec: RecurrentSpec, recurrence: Recurrence) -
     chunks = Chunks(
         shortest_chunked=SHORTEST_CHUNKED if is_chunked else _NEVER,
         summaries=None,
+        places=0,
         totals_offset=0,
+        marks_offset=0,
+        may_grow=False,
         block_heads=1,
-        sm_count=call.sm_count,
     )
-    sequences = batch.surveyed(call, spec, [*blocks, chunks], state)
-    column_blocks = y.shape[-1] // tiling.columns(spec.shape())
-    if not (is_chunked and batch.is_plain):
-        served = batch.sequences + bool(batch.offsets)  # one more, for the rows of no sequence
-        call.launch_exactly(spec, (served * column_blocks, tokens.heads), [*blocks, chunks, sequences], [y, state])
+    blocks.append(batch.surveyed(call, spec, [*blocks, chunks], state))
     if is_chunked and batch.sequences:
-        chunks = _launch_chunks(call, replace(spec, part="chunks"), batch, tokens, [*blocks, sequences], chunks)
-        most_chunked = minimum(batch.sequences, batch.rows // SHORTEST_CHUNKED)
-        grid = minimum(most_chunked * tokens.heads * column_blocks, _SCAN_WAVES * call.sm_count)
-        call.launch_exactly(replace(spec, part="scan"), grid, [*blocks, chunks, sequences], [y, state])
+        chunks = _launch_chunks(call, replace(spec, part="chunks"), recurrence, blocks, chunks)
+        _launch_scan(call, replace(spec, part="scan"), recurrence, [*blocks, chunks])
+    # This one comes last, since it also replaces the scan's results where the decays were too far above 1.
+    if chunks.may_grow or not (is_chunked and batch.is_plain):
+        served = batch.sequences + bool(batch.offsets)  # one more, for the rows of no sequence
+        call.launch_exactly(spec, (served * _column_blocks(spec), tokens.heads), [*blocks, chunks], [y, state])
     return y
 
 
+def _column_blocks(spec: RecurrentSpec) -> int:
+    return spec.shape().value_size // tiling.columns(spec.shape())
+
+
 def _launch_chunks(
-    call: Call, spec: RecurrentSpec, batch: Batch, tokens: Tokens, blocks: Sequence[Block], chunks: Chunks
+    call: Call, spec: RecurrentSpec, recurrence: Recurrence, blocks: Sequence[Block], chunks: Chunks
 ) -> Chunks:
     """Does all the work that needs no state, and returns where that lies."""
-    chunking, shape, heads = call.plan(spec).context["chunking"], spec.shape(), tokens.heads
-    summary_bytes = heads * batch.rows * chunking.summary_bytes
-    places = 2 * runs.ceil_div(batch.rows, SHORTEST_CHUNKED)  # of templates/recurrent/summaries.cuh
-    summaries = call.scratch(summary_bytes + heads * places * 4 * shape.key_size * shape.by_channel)
-    sharing = 1 if shape.by_channel else tokens.group
-    block_heads = next(count for count in range(MOST_BLOCK_HEADS, 0, -1) if sharing % count == 0)
-    chunks = replace(chunks, summaries=summaries, totals_offset=summary_bytes, block_heads=block_heads)
-    grid = batch.chunks(chunking.chunk_tokens) * (heads // block_heads)
-    call.launch_exactly(spec, grid, [*blocks, chunks], [summaries])
+    chunking, shape = call.plan(spec).context["chunking"], spec.shape()
+    batch, heads = recurrence.batch, recurrence.y.shape[-2]
+    places = 2 * runs.ceil_div(batch.rows, SHORTEST_CHUNKED)  # of templates/recurrent/chunk.cuh
+    totals_offset = heads * batch.rows * chunking.summary_bytes
+    marks_offset = totals_offset + heads * places * 4 * shape.key_size * shape.by_channel
+    sharing = 1 if shape.by_channel else heads // recurrence.k.shape[-2]
+    # Heads that share a block share its scores, but take turns. So they do that only once every SM has work.
+    head_chunks = heads * runs.ceil_div(batch.rows, chunking.chunk_tokens)
+    counts = (count for count in range(MOST_BLOCK_HEADS, 1, -1) if sharing % count == 0)
+    chunks = replace(
+        chunks,
+        summaries=call.scratch(marks_offset + heads * places * chunking.can_overflow),
+        places=places,
+        totals_offset=totals_offset,
+        marks_offset=marks_offset,
+        may_grow=recurrence.may_grow and chunking.can_overflow,
+        block_heads=next((count for count in counts if head_chunks >= count * call.sm_count), 1),
+    )
+    grid = batch.chunks(chunking.chunk_tokens) * (heads // chunks.block_heads)
+    call.launch_exactly(spec, grid, [*blocks, chunks], [chunks.summaries])
     return chunks
+
+
+def _launch_scan(call: Call, spec: RecurrentSpec, recurrence: Recurrence, blocks: Sequence[Block]) -> None:
+    """The grid has a block for each task of both passes, so that no block has to wait for a later task of its own."""
+    chunking, batch, heads = call.plan(spec).context["chunking"], recurrence.batch, recurrence.y.shape[-2]
+    # The second bound keeps the kernel's products of chunks and cuts within 32 bits.
+    most_cuts = minimum(
+        call.sm_count // (heads * chunking.first_pass_tasks), 2**31 // batch.chunks(chunking.chunk_tokens)
+    )
+    segment_tokens = chunking.chunk_tokens << tiling.LOG2_SHORTEST_SEGMENT
+    sharers = batch.sequences if batch.is_plain else 1
+    has_room = chunking.splits and most_cuts >= sharers * chunking.least_share
+    has_cuts = has_room and batch.most_tokens > tiling.FEWEST_SEGMENTS * segment_tokens - chunking.chunk_tokens
+    cuts = minimum(most_cuts, batch.rows // segment_tokens) if has_cuts else 0
+    segments = Segments(
+        handovers=call.empty("handovers", [cuts * heads * chunking.handover_bytes], "uint8") if has_cuts else None,
+        counters=call.counters if has_cuts else None,
+        most_cuts=most_cuts,
+        log2_shortest_segment=tiling.LOG2_SHORTEST_SEGMENT,
+        sm_count=call.sm_count,
+    )
+    whole = minimum(batch.sequences, batch.rows // SHORTEST_CHUNKED) * _column_blocks(spec)
+    tasks = heads * (whole + cuts * (chunking.first_pass_tasks + _column_blocks(spec)))
+    written = [recurrence.y, recurrence.state, segments.handovers, segments.counters]
+    call.launch_exactly(spec, minimum(tasks, _SCAN_WAVES * call.sm_count), [*blocks, segments], written)
 
 
 def _tokens(recurrence: Recurrence, wide: bool) -> Tokens:

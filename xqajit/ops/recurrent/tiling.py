@@ -6,10 +6,13 @@ from functools import cache
 from xqajit.errors import SpecError
 from xqajit.jit.arch import Arch
 from xqajit.ops.recurrent.spec import RecurrentSpec, Shape
-from xqajit.ops.runs import round_up
+from xqajit.ops.runs import ceil_div, round_up
 
 SHORTEST_CHUNKED = 16  # tokens; fewer take less time one by one than a chunk's two launches do
 MOST_BLOCK_HEADS = 4  # that share their q and k, and so one block's scores
+LOG2_SHORTEST_SEGMENT = 3  # in chunks
+FEWEST_SEGMENTS = 4  # fewer or shorter ones gain less than the second pass's start costs
+MOST_CUTS = 16  # in one sequence, since its last segment links all the earlier ones in turn
 WARP_COLUMNS = 16
 LOADER_THREADS = 128
 TILE_ALIGNMENT = 1024
@@ -57,6 +60,46 @@ class Chunking:
         """What the chunks' kernel leaves for the scan, for each token and head."""
         keys = self.key_tiles * self.shape.key_size * self.shape.by_channel
         return round_up(4 * self.factors + 2 * (self.score_tiles * self.chunk_tokens + keys), 32)
+
+    @property
+    def can_overflow(self) -> bool:
+        """Decays above 1 could take an operand out of float16's range. The delta rule always has such operands."""
+        return self.shape.delta or self.shape.dtype == "float16"
+
+    @property
+    def splits(self) -> bool:
+        """To link segments, the delta rule holds the state twice, for which longer keys leave no registers."""
+        return not self.shape.delta or self.shape.key_size <= 128
+
+    @property
+    def transition_blocks(self) -> int:
+        """The sets of columns that carry a segment's transition matrix."""
+        return ceil_div(self.shape.key_size, columns(self.shape)) * (self.shape.delta and self.splits)
+
+    @property
+    def transition_terms(self) -> int:
+        return 2 if self.shape.dtype == "float16" else 1
+
+    @property
+    def first_pass_teams(self) -> int:
+        return self.teams if self.shape.delta else 1
+
+    @property
+    def first_pass_tasks(self) -> int:
+        """The blocks for one segment of one head."""
+        value_blocks, teams = self.shape.value_size // columns(self.shape), self.first_pass_teams
+        return max(value_blocks, value_blocks // teams + ceil_div(self.transition_blocks, teams))
+
+    @property
+    def least_share(self) -> int:
+        """With room for fewer cuts, a scan already keeps memory so busy that a second pass would slow it."""
+        return 6 if self.shape.by_channel and not self.shape.delta else 4
+
+    @property
+    def handover_bytes(self) -> int:
+        """What a segment of one head leaves for the later ones."""
+        shape = self.shape
+        return shape.key_size * (4 * shape.value_size + 4 + 2 * self.transition_terms * shape.key_size * shape.delta)
 
     def tile_bytes(self, width: int) -> int:
         return round_up(2 * width * self.chunk_tokens, TILE_ALIGNMENT)
