@@ -109,7 +109,9 @@ INLINE void link(const Params& p, const Work& work, int segment, State& state) {
   for (int slice = 0; slice < SLICES; ++slice) {
     Stage& stage = stage_of((segment - 1) * SLICES + slice);
     const auto term = [&](int i) { return TileView<bf16, ChunkTile<T, KEYS>::Layout>{shared_address(&tile_of_term(stage, i))}; };
-    start_ab_by_terms(state, before[slice], term);
+    // The product of the two second terms is too small to matter.
+#pragma unroll
+    for (int i = 0; i < 2 * TERMS - 1; ++i) start_ab<Update::ADD>(state, before[slice][i % 2], term(i / 2));
     end_step(state);
   }
 {% endif %}
