@@ -1,9 +1,21 @@
 {# Copies an aligned q with cp.async, during the end of the split before. #}
+{% if shape.has_table_rows %}
+// The check of the table would wait behind the tiles that are on their way, so its first entries come with q.
+INLINE void prefetch_checked_entries(const Params& p, const Segment& s) {
+  const int2 entries = checked_entries(s, {s.begin, s.end}, first_checked_token(p, s), s.length);
+  if (const int entry = entries.x + lane() * SECTOR_ENTRIES; entry < entries.y)
+    prefetch_to_l1(p.page_table + s.index * p.table_stride + entry, shared().prefetched_entries[lane()]);
+}
+
+{% endif %}
 // Each warp takes a run of rows. A lane finds one row's address, and then 8 lanes copy each row.
-INLINE void start_queries(const Params& p, const Item& item) {
+INLINE void start_queries(const Params& p, const Segment& item) {
   constexpr int LANES = 8, RUN = ROWS / WARPS;
   static_assert(RUN <= 32 && RUN % (32 / LANES) == 0, "a lane finds each row, and the warp copies whole steps of them");
   const u32 own = lane(), first_row = warp() * RUN;
+{% if shape.has_table_rows %}
+  if (first_row == 0) prefetch_checked_entries(p, item);
+{% endif %}
   const Query* head = query_chunk(p, item, first_row + own % RUN, 0);
 {% if shape.values_in_keys %}
   const Query* tail = query_chunk(p, item, first_row + own % RUN, p.q_head_end) - p.q_head_end;

@@ -30,7 +30,8 @@ struct alignas(16) Cursor {
   u32 position, share;  // Both are measured on stream-K's line of costs.
   u32 stop;             // The block's share ends here, or else the line does.
 {% if tiling.tiled %}
-  int requests, siblings, padding;
+  int requests, siblings;
+  int even_splits;      // Under split-KV each item has up to this many, and otherwise it is 0.
 {% else %}
   int kept_items;       // The survey has kept this many.
   u32 split_tiles;      // Under split-KV a split has at most this many, and otherwise it is 0.
@@ -70,6 +71,9 @@ struct Shared {
   Presence presence[STAGES];
 {% endif %}
 {{ family.barriers() -}}
+{% if tiling.prefetches_queries and shape.has_table_rows %}
+  int prefetched_entries[32];  // Nothing reads these.
+{% endif %}
   Cursor cursor;
 {% if not tiling.tiled %}
   Survey surveys[THREADS / 32];

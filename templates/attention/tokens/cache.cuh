@@ -22,7 +22,12 @@ template <class Test> INLINE bool any_between(int low, int high, Test test) {
 }
 
 // The splits of an item divide those numbers among themselves.
-template <class Test> INLINE bool any_in_split(const Item& item, Split split, int low, int high, Test test) {
+INLINE int2 part_of_split(const Item& item, Split split, int low, int high) {
   const int each = parts_of(high - low, item.tiles);
-  return any_between(low + split.begin * each, min(high, low + split.end * each), test);
+  return {low + split.begin * each, min(high, low + split.end * each)};
+}
+
+template <class Test> INLINE bool any_in_split(const Item& item, Split split, int low, int high, Test test) {
+  const int2 part = part_of_split(item, split, low, high);
+  return any_between(part.x, part.y, test);
 }

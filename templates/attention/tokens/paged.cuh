@@ -77,10 +77,13 @@ INLINE void find_tiles(const Params& p, Item& item, int first_query, int last_qu
   item.tiles = tiles_between(item.low, item.high);
 }
 
-// This covers the pages of the request's other items too, so that a bad page invalidates all of its rows.
+// The check covers the pages of the request's other items too, so that a bad page invalidates all of its rows.
+INLINE int first_checked_token(const Params& p, const Item& item) {
+  return {{ "first_visible(p, prefix_of(p, item))" if tiling.tiled and not shape.draft_mask else "item.low" }};
+}
+
 INLINE u32 find_invalid(const Params& p, const Item& item, Split split) {
-  const int low = {{ "first_visible(p, prefix_of(p, item))" if tiling.tiled and not shape.draft_mask else "item.low" }};
-  bool bad = has_bad_page<1>(p, item, split, low, item.length);
+  bool bad = has_bad_page<1>(p, item, split, first_checked_token(p, item), item.length);
 {% if shape.takes_beams %}
   if (p.beam_indices) {  // A lone beam can only name itself.
     const int prompt = p.prompt_lens ? p.prompt_lens[item.index] : 0;

@@ -27,18 +27,25 @@ template <int COUNT> struct PageIds {
   INLINE u32 row(int, int token) const { return token_in_page(token); }
 };
 
+{% if shape.page_size %}
+// Returns the table's entries that a split checks, of those for the tokens from `low` to `high`.
+INLINE int2 checked_entries(const Item& item, Split split, int low, int high) {
+  {% if shape.has_table_rows and not tiling.tiled %}
+  // The item's tiles cover these tokens, so each split takes the entries that it loads anyway.
+  const int from = max(low, (low & -TILE) + split.begin * TILE), to = min(high, (low & -TILE) + split.end * TILE);
+  return {int(from / PAGE), int((to - 1) / PAGE + 1)};
+  {% else %}
+  return part_of_split(item, split, low / PAGE, (high - 1) / PAGE + 1);
+  {% endif %}
+}
+
+{% endif %}
 // Loads turn a bad page into zeros, and this function reports it. Each thread tests its part of the split's pages.
 template <int SEQUENCES>  // A request has this many sequences, and this tests the first.
 INLINE bool has_bad_page(const Params& p, const Item& item, Split split, int low, int high) {
 {% if shape.page_size %}
-  const auto is_bad = [&](int entry) { return !is_page(p, page_of(p, item.index * SEQUENCES, entry * PAGE)); };
-  {% if shape.has_table_rows and not tiling.tiled %}
-  // The item's tiles cover these tokens, so each split takes the entries that it loads anyway.
-  const int from = max(low, (low & -TILE) + split.begin * TILE), to = min(high, (low & -TILE) + split.end * TILE);
-  return any_between(from / PAGE, (to - 1) / PAGE + 1, is_bad);
-  {% else %}
-  return any_in_split(item, split, low / PAGE, (high - 1) / PAGE + 1, is_bad);
-  {% endif %}
+  const int2 entries = checked_entries(item, split, low, high);
+  return any_between(entries.x, entries.y, [&](int entry) { return !is_page(p, page_of(p, item.index * SEQUENCES, entry * PAGE)); });
 {% elif shape.packed_keys %}
   return high > room_of(p, item.index * SEQUENCES);
 {% else %}

@@ -11,7 +11,6 @@ INLINE void prefetch_bookkeeping(const Params& p) {
 {% endif %}
 {% if shape.has_table_rows %}
   // The blocks together bring the first columns of the whole table to L2, a sector for each lane.
-  constexpr u32 SECTOR_ENTRIES = 8;
   const u32 row_bits = 32 - __clz(p.requests - 1), sector = block * 32 + lane(), columns = p.capacity / PAGE;
   const u32 row = sector & (1 << row_bits) - 1, column = (sector >> row_bits) * SECTOR_ENTRIES;
   if (row < p.requests && column < columns) prefetch_to_l2(p.page_table + row * p.table_stride + column);

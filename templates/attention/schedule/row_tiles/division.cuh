@@ -21,8 +21,8 @@ INLINE bool is_round_robin(const Cursor& cursor) { return cursor.siblings == ROU
 // The grid is one row: KV heads, then siblings, then shares. Blocks beyond the last whole share stay idle.
 INLINE BlockRole role_of(const Cursor& cursor) {
   if (is_round_robin(cursor)) return {0, 1, blockIdx.x};
-  const u32 columns = KV_HEADS * cursor.siblings;
-  return {blockIdx.x / columns, gridDim.x / columns, blockIdx.x % columns};
+  const u32 columns = KV_HEADS * cursor.siblings, share = parts_of(blockIdx.x + 1, columns) - 1;
+  return {share, parts_of(gridDim.x + 1, columns) - 1, blockIdx.x - share * columns};
 }
 
 INLINE u32 work_ids_per_request(const Params& p, int siblings) { return u32(p.row_tiles + siblings - 1) / siblings; }
@@ -36,13 +36,14 @@ INLINE int first_work_id(const Params& p, int request, int siblings) {
 
 INLINE Cursor first_cursor(const Params& p, const Survey& survey) {
   constexpr int UNTIL_FOUND = 1 << 30;
-  Cursor cursor = {0, UNTIL_FOUND, 0, ALL_COSTS, ALL_COSTS, survey.requests, survey.siblings};
+  const int siblings = survey.division.siblings;
+  Cursor cursor = {0, UNTIL_FOUND, 0, ALL_COSTS, ALL_COSTS, survey.requests, siblings, survey.division.even_splits};
   if (!survey.has_work) cursor.end_work_id = 0;
   if (!survey.has_work || is_round_robin(cursor)) return cursor;
-  cursor.share = 0, cursor.end_work_id = survey.requests * work_ids_per_request(p, survey.siblings);
+  cursor.share = cursor.even_splits > 0, cursor.end_work_id = survey.requests * work_ids_per_request(p, siblings);
 {% if shape.tokens.ragged %}
-  if (p.offsets && p.row_tiles > survey.siblings && survey.requests)
-    cursor.end_work_id = first_work_id(p, survey.requests, survey.siblings);
+  if (p.offsets && p.row_tiles > siblings && survey.requests)
+    cursor.end_work_id = first_work_id(p, survey.requests, siblings);
 {% endif %}
   if (role_of(cursor).share >= role_of(cursor).shares) cursor.end_work_id = 0;
   return cursor;
@@ -67,10 +68,25 @@ INLINE WorkTile read_work_tile(const Params& p, const Cursor& cursor, int work_i
   return {request, int(column % KV_HEADS), int(number * cursor.siblings * ROWS), cursor.siblings, int(column / KV_HEADS)};
 }
 
-INLINE u32 cost_of_work(const Params& p, const Cursor& cursor, int work_id) {
-  return stream_k_cost(read_item(p, read_work_tile(p, cursor, work_id)));
+// Split-KV is a line on which a share costs 1, and each item has room for all of its splits.
+INLINE u32 cost_of(const Cursor& cursor, const Item& item) {
+  return cursor.even_splits && item.tiles ? cursor.even_splits : stream_k_cost(item);
 }
 
+INLINE u32 cost_of_work(const Params& p, const Cursor& cursor, int work_id) {
+  return cost_of(cursor, read_item(p, read_work_tile(p, cursor, work_id)));
+}
+
+{% if not shape.batch_invariant %}
+INLINE void cut_evenly(Segment& s, u32 first_share, u32 most_splits, const BlockRole& role) {
+  const u32 split = role.share - first_share;
+  if (split >= most_splits) return;
+  const u32 split_tiles = max(SMALLEST_SHARE, parts_of(s.tiles, most_splits));
+  s.begin = min(split * split_tiles, s.tiles), s.end = min(s.begin + split_tiles, s.tiles);
+  s.splits = (s.tiles + split_tiles - 1) / split_tiles, s.split = split, s.partial_index = first_partial_index(role, first_share);
+}
+
+{% endif %}
 // Returns the work id to look at after an empty one. A long request of another tier leaves thousands empty.
 INLINE int work_id_after_empty(const Params& p, const Cursor& cursor, const WorkTile& work, int number) {
 {% if shape.tokens.ragged %}
@@ -117,7 +133,11 @@ INLINE Segment next_segment(const Params& p, Cursor& cursor) {
   if (exists && work.request >= 0) s = {read_item(p, work)};
   const int next = exists && !round_robin && !s.tiles ? work_id_after_empty(p, cursor, work, number) : number + 1;
   cursor.work_id = __shfl_sync(ALL_LANES, next, SEGMENTS - 1);
-  const u32 end = pass_costs(cursor, round_robin ? 0 : stream_k_cost(s), role);
-  if (s.tiles && rows_of(s) > 0) cut(p, s, round_robin ? 0 : end - s.tiles, cursor.share, role);
+  const u32 end = pass_costs(cursor, round_robin ? 0 : cost_of(cursor, s), role);
+  if (!s.tiles || rows_of(s) <= 0) return s;
+{% if not shape.batch_invariant %}
+  if (cursor.even_splits) return cut_evenly(s, end - cursor.even_splits, cursor.even_splits, role), s;
+{% endif %}
+  cut(p, s, round_robin ? 0 : end - s.tiles, cursor.share, role);
   return s;
 }

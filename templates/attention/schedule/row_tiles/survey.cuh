@@ -1,8 +1,13 @@
 {# The survey looks at every request once, before the work is divided. All blocks come to the same result. #}
+struct Division {
+  int siblings;
+  int even_splits;  // Under split-KV each item has up to this many, and otherwise it is 0.
+};
+
 struct Survey {
   int requests;  // This many come before the first bad offset.
   bool has_work;
-  int siblings;
+  Division division;
 };
 
 {% include "attention/schedule/row_tiles/forecast.cuh" %}
@@ -11,7 +16,7 @@ INLINE void prefetch_bookkeeping(const Params&) {}  // These launches are too lo
 
 // The whole block calls this.
 INLINE Survey survey_requests(const Params& p) {
-  Survey survey = {p.requests, true, 1};
+  Survey survey = {p.requests, true, {1}};
   forget_checked_request();
   count_rising_offsets(p);
   if ({{ "!p.offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.force_round_robin) return survey;
@@ -43,7 +48,7 @@ INLINE Survey survey_requests(const Params& p) {
   if (survey.has_work) {
 #pragma unroll 4
     for (int w = 0; w < THREADS / 32; ++w) forecast.add(findings[w].forecasts[lane()]);
-    survey.siblings = forecast.best_siblings(p);
+    survey.division = forecast.best_division(p);
   }
 {% if tiling.uses_tma %}
   fence_async_proxy();

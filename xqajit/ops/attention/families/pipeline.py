@@ -54,7 +54,8 @@ class PipelineTiling(Tiling):
 
     @property
     def buffer_bytes(self) -> int:
-        return 16 * self.stages * self.separate_v_barriers
+        prefetched_entries = 128 * (self.prefetches_queries and self.shape.has_table_rows)
+        return 16 * self.stages * self.separate_v_barriers + prefetched_entries
 
     @property
     def prefetches_queries(self) -> bool:
