@@ -20,7 +20,7 @@ INLINE uint4 transpose_among_four(u32 a, u32 b, u32 c, u32 d) {
 }
 
 // __syncthreads uses the first. Each warpgroup has a barrier for its turns.
-enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER, FIRST_WARPGROUP_BARRIER, TURN_BARRIER };
+enum Barrier { WHOLE_BLOCK_BARRIER, WORKERS_BARRIER, LIST_BARRIER, QUERIES_BARRIER, FIRST_WARPGROUP_BARRIER, TURN_BARRIER };
 
 // The workers are the warps that compute the softmax. In the mma and wgmma families they also multiply.
 INLINE void sync_workers() { barrier<WORKERS_BARRIER, WORKERS>(); }

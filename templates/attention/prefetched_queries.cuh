@@ -42,8 +42,15 @@ INLINE void start_queries(const Params& p, const Segment& item) {
 }
 
 INLINE void start_first_queries(const Params& p) {
-  if (shared().listed && p.q_aligned) start_queries(p, shared().segments[0]);
+  if (!shared().listed) return;
+  if (p.q_aligned) start_queries(p, shared().segments[0]);
+{% if tiling.uses_tma %}
+  arrive_at_barrier<QUERIES_BARRIER, WORKERS + 32>();
+{% endif %}
 }
+
+// TMA's warp calls this before a list's first tile, or else q would queue behind all the stages.
+INLINE void await_first_queries() { barrier<QUERIES_BARRIER, WORKERS + 32>(); }  // Only the time depends on this, so the emulator cannot see it.
 
 // No product may still read the warp's rows.
 INLINE void start_next_queries(const Params& p, const Segment& s, Split split) {

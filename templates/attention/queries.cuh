@@ -71,6 +71,7 @@ template <bool ALIGNED> INLINE void copy_queries(const Params& p, const Item& it
 {% include "attention/prefetched_queries.cuh" %}
 {% else %}
 INLINE void start_first_queries(const Params&) {}
+INLINE void await_first_queries() {}
 INLINE void start_next_queries(const Params&, const Segment&, Split) {}
 {% endif %}
 {% if tiling.matches_queries %}

@@ -8,9 +8,13 @@ INLINE void zero_values(int stage, const Tile& tile, int low, int high) {
     *reinterpret_cast<uint4*>(values_in(stage) + ValueTile::chunk(first + u32(i) / CHUNKS, u32(i) % CHUNKS)) = {};
 }
 
+// A box without a token in range arrives as zeros.
+INLINE bool needs_patch(const Tile& tile) {
+  return (tile.start < tile.low & tile.low % BOX != 0) | (tile.start + TILE > tile.high & tile.high % BOX != 0);
+}
+
 INLINE void patch_tile(const Tile& tile, int stage) {
-  if (tile.start >= tile.low && tile.start + TILE <= tile.high) return;
-  if ((tile.low | tile.high) % BOX == 0) return;  // A box without a token in range arrives as zeros.
+  if (!needs_patch(tile)) return;
   zero_values(stage, tile, tile.low & -BOX, tile.low);
   zero_values(stage, tile, tile.high, tile.high + BOX - 1 & -BOX);
   fence_async_proxy();

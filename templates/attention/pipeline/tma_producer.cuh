@@ -6,7 +6,7 @@ constexpr int PRODUCER_ARRIVALS = 1;  // This many threads arrive at a stage's f
 // The whole warp calls this, with the page and the first token of each lane's box. One lane starts all copies, since TMA
 // takes its operands from uniform registers. Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has
 // one entry in the map.
-template <class Layout>
+template <class Layout, int FIRST_PANEL, int END_PANEL>
 INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, const i64 (&strides)[3], int page,
     int token, u8* memory, Mbarrier& full) {
   const int mapped_head = uniform(strides[2] ? kv_head(item) : 0);
@@ -20,7 +20,7 @@ INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, 
     const int box_page = __shfl_sync(ALL_LANES, mapped_page, box), box_token = __shfl_sync(ALL_LANES, mapped_token, box);
     if (!is_elected()) continue;
 #pragma unroll
-    for (int panel = 0; panel < Layout::PANELS; ++panel)
+    for (int panel = FIRST_PANEL; panel < END_PANEL; ++panel)
       copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + box * BOX * PANEL_WIDTH, map, panel * PANEL_ELEMENTS,
                box_token, mapped_head, box_page, full);
   }
@@ -37,16 +37,14 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
       const int token = tile.start + lane() * BOX;
       const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < tile.high;
       const int page = live ? page_of(p, s.index, token) : -1;
-{% set keys, values = ("keys", "k", "KeyTile"), ("values", "v", "ValueTile") %}
-{% for sides in ([[keys], [values]] if tiling.separate_v_barriers else [[keys] if shape.values_in_keys else [keys, values]]) %}
-  {% set own = "" if loop.first else "values_" %}
-      Mbarrier& {{ own }}full = shared().{{ own }}full[ring.stage];
-      shared().{{ own }}empty[ring.stage].wait(ring.parity ^ 1);
-      if (is_elected()) {{ own }}full.arrive_expecting({{ sides | map("last") | join("::BYTES + ") }}::BYTES);
+      if (i == 0 && index == s.begin) await_first_queries();
+{% for part, held in tiling.stage_parts.items() %}
+      Mbarrier& {{ part }}full = shared().{{ part }}full[ring.stage];
+      shared().{{ part }}empty[ring.stage].wait(ring.parity ^ 1);
+      if (is_elected()) {{ part }}full.arrive_expecting({{ held.panels | length }} * TILE * PANEL_WIDTH);
       sync_warp();  // Without this, a lane could lag a lap and miss its phase. Lanes keep step in the emulator, so the emulator cannot see that.
-  {% for name, side, layout in sides %}
-      copy_boxes<{{ layout }}>(p, s, {{ name }}, p.{{ side }}_strides, page, token, {{ name }}_in(ring.stage), {{ own }}full);
-  {% endfor %}
+  {% set map, layout, strides = ("values", "ValueTile", "v_strides") if held.of_values else ("keys", "KeyTile", "k_strides") %}
+      copy_boxes<{{ layout }}, {{ held.panels.start }}, {{ held.panels.stop }}>(p, s, {{ map }}, p.{{ strides }}, page, token, {{ map }}_in(ring.stage), {{ part }}full);
 {% endfor %}
     }
   }

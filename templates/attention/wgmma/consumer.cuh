@@ -1,5 +1,5 @@
 {# The workers are the consumers, and loop over the tiles that the producer brings. #}
-{% include "attention/wgmma/stages.cuh" %}
+{% include "attention/wgmma/%s.cuh" % ("halved_stages" if tiling.halves_stages else "stages") %}
 
 {% include "attention/wgmma/%s.cuh" % ("pipelined" if tiling.is_pipelined else "serial") %}
 
@@ -12,7 +12,7 @@ INLINE void pass_split(const Params& p, const Segment& s, Split split, u32 group
 #pragma unroll 1
   for (int index = split.begin; index < split.end; ++index, ring.advance()) {
     receive_keys(group, tile_of(s, index), ring);
-    pass_stage(ring);
+    pass_stage(group, ring);
   }
 }
 

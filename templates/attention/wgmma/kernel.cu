@@ -34,10 +34,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {% endfor %}
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
-      shared().full[stage].init(PRODUCER_ARRIVALS), shared().empty[stage].init(WARPS);
-{% if tiling.separate_v_barriers %}
-      shared().values_full[stage].init(PRODUCER_ARRIVALS), shared().values_empty[stage].init(WARPS);
-{% endif %}
+{% for part in tiling.stage_parts %}
+      shared().{{ part }}full[stage].init(PRODUCER_ARRIVALS), shared().{{ part }}empty[stage].init(WARPS{{ " / 2" if tiling.halves_stages }});
+{% endfor %}
     }
 {% if tiling.shares_weights %}
     shared().weights_full.init(WARPGROUP), shared().weights_empty.init(WARPGROUP);

@@ -6,10 +6,9 @@
   {% endif %}
 {% endmacro %}
 {% macro barriers() %}
-  Mbarrier full[STAGES], empty[STAGES];
-  {% if tiling.separate_v_barriers %}
-  Mbarrier values_full[STAGES], values_empty[STAGES];
-  {% endif %}
+  {% for part in tiling.stage_parts %}
+  Mbarrier {{ part }}full[STAGES], {{ part }}empty[STAGES];
+  {% endfor %}
   {% if tiling.shares_weights %}
   Mbarrier weights_full, weights_empty;
   {% endif %}

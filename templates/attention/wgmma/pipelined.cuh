@@ -10,7 +10,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
   Weights weights;
   receive_keys(group, tile, ring);
   turns.await_first();
-  start_scores(group, scores, keys_in(ring.stage));
+  start_stage_scores(group, scores, ring);
   turns.pass();
   await_product<0>(scores);
   release_keys(ring.stage);
@@ -19,7 +19,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
   for (int index = split.begin + 1;; ++index) {
     const auto finish_adding = [&] {
       await_product<0>(output);
-      if (behind != ring.stage) release_values(behind);
+      if (behind != ring.stage) release_values(group, behind);
     };
 {% if not tiling.overlaps_softmax %}
     finish_adding();
@@ -38,7 +38,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     tile = tile_of(s, index), open = is_open(s, tile);
     receive_keys(group, tile, ring);
     turns.await();
-    start_scores(group, scores, keys_in(ring.stage));
+    start_stage_scores(group, scores, ring);
     start_adding_values(group, output, weights, values_in(behind));
     turns.pass();
     await_product<1>(scores);
@@ -49,5 +49,5 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
   turns.pass_last();
   start_next_queries(p, s, split);
   await_product<0>(output);
-  release_values(behind);
+  release_values(group, behind);
 }

@@ -7,9 +7,10 @@
 constexpr int ROW_GROUPS = ROWS / WARPGROUP_ROWS;
 static_assert(WARP_COLUMNS % PANEL_ELEMENTS == 0, "a warpgroup's values start at a panel");
 
-INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
-  const TileView<Operand, QueryTile> queries = {shared_address(shared().queries), group % ROW_GROUPS * WARPGROUP_ROWS};
-  start_abt<Update::SET, KEY_PADDED>(scores, queries, TileView<Operand, KeyTile>{shared_address(keys)});
+// A product may take the keys' columns in parts, each from a panel's start.
+template <int FIRST = 0, int END = KEY_PADDED> INLINE void start_scores(u32 group, Scores& scores, const u8* keys) {
+  const TileView<Operand, QueryTile> queries = {shared_address(shared().queries), group % ROW_GROUPS * WARPGROUP_ROWS, FIRST / 8};
+  start_abt<FIRST ? Update::ADD : Update::SET, END - FIRST>(scores, queries, TileView<Operand, KeyTile>{shared_address(keys), 0, FIRST / 8});
 }
 
 INLINE void start_adding_values(u32 group, Output& output, const Weights& weights, const u8* values) {

@@ -10,7 +10,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     receive_keys(group, tile_of(s, index), ring);
     const Tile tile = with_presence(tile_of(s, index), ring.stage);
     if (is_empty(tile)) {
-      pass_stage(ring);
+      pass_stage(group, ring);
       continue;
     }
     Correction correction;
@@ -18,7 +18,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     const auto compute_weights = [&] {
       const bool open = is_open(s, tile);
       Scores scores;
-      start_scores(group, scores, keys_in(ring.stage));
+      start_stage_scores(group, scores, ring);
       await_product<0>(scores);
       release_keys(ring.stage);
       make_logits(p, s, tile, open, rows, scores);
@@ -39,6 +39,6 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
 {% if shape.tokens.scattered %}
     sync_warp();  // Every lane has now read the stage's gaps.
 {% endif %}
-    release_values(ring.stage);
+    release_values(group, ring.stage);
   }
 }

@@ -7,6 +7,8 @@ INLINE void receive_keys(u32 group, const Tile& tile, Ring ring) {
 {% endif %}
 }
 
+INLINE void start_stage_scores(u32 group, Scores& scores, Ring ring) { start_scores(group, scores, keys_in(ring.stage)); }
+
 INLINE void receive_values(u32 group, const Tile& tile, Ring ring) {
 {% if values %}
   shared().values_full[ring.stage].wait(ring.parity);
@@ -23,15 +25,15 @@ INLINE void release_keys(u32 stage) {
 {% endif %}
 }
 
-INLINE void release_values(u32 stage) {
+INLINE void release_values(u32, u32 stage) {
   if (is_elected()) shared().{{ values }}empty[stage].arrive();
 }
 
 // Gives back a stage whose keys have been received, without multiplying.
-INLINE void pass_stage(Ring ring) {
+INLINE void pass_stage(u32 group, Ring ring) {
 {% if values %}
   shared().values_full[ring.stage].wait(ring.parity);
 {% endif %}
   sync_warp();  // No product holds the lanes together here, but the emulator cannot see that.
-  release_keys(ring.stage), release_values(ring.stage);
+  release_keys(ring.stage), release_values(group, ring.stage);
 }

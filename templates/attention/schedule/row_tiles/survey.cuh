@@ -22,6 +22,7 @@ INLINE Survey survey_requests(const Params& p) {
   if ({{ "!p.offsets && " if shape.tokens.ragged }}p.row_tiles == 1 && !p.force_round_robin) return survey;
   struct Findings {
     int requests;
+    Division division;
     Forecast forecasts[32];
   };
   static_assert(sizeof(Findings) * THREADS / 32 <= sizeof(Shared::stages), "the findings borrow the stages");
@@ -46,9 +47,13 @@ INLINE Survey survey_requests(const Params& p) {
   survey.has_work = __syncthreads_or(has_work);
   survey.requests = __reduce_min_sync(ALL_LANES, findings[lane() % (THREADS / 32)].requests);
   if (survey.has_work) {
-#pragma unroll 4
-    for (int w = 0; w < THREADS / 32; ++w) forecast.add(findings[w].forecasts[lane()]);
-    survey.division = forecast.best_division(p);
+    if (warp() == 0) {  // All warps together would take far longer to read the findings.
+#pragma unroll 6
+      for (int w = 0; w < THREADS / 32; ++w) forecast.add(findings[w].forecasts[lane()]);
+      if (const Division division = forecast.best_division(p); lane() == 0) findings->division = division;
+    }
+    __syncthreads();
+    survey.division = findings->division;
   }
 {% if tiling.uses_tma %}
   fence_async_proxy();

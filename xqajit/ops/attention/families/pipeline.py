@@ -1,14 +1,23 @@
 """In the warp-specialised families, the tensor cores read a ring of stages that a producer fills."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xqajit import dtypes
 from xqajit.ops.attention.families.base import Family
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
+from xqajit.ops.runs import ceil_div
 
 WARPGROUP = 128  # A warpgroup has this many threads.
 FEWEST_ROWS = 64  # No product has fewer.
+
+
+class StagePart(NamedTuple):
+    """These panels of a stage's keys or values have a full and an empty barrier of their own."""
+
+    panels: range
+    of_values: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,17 @@ class PipelineTiling(Tiling):
         return self.uses_tma and self.stages_values
 
     @property
+    def stage_parts(self) -> dict[str, StagePart]:
+        """Each part's key is the prefix of its barriers' names."""
+        parts = {"": StagePart(range(ceil_div(self.key_row_bytes, PANEL_BYTES)))}
+        if self.separate_v_barriers:
+            parts["values_"] = StagePart(range(ceil_div(self.value_row_bytes, PANEL_BYTES)), of_values=True)
+        return parts
+
+    @property
     def buffer_bytes(self) -> int:
         prefetched_entries = 128 * (self.prefetches_queries and self.shape.has_table_rows)
-        return 16 * self.stages * self.separate_v_barriers + prefetched_entries
+        return 16 * self.stages * (len(self.stage_parts) - 1) + prefetched_entries
 
     @property
     def prefetches_queries(self) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from xqajit.jit.arch import Arch
 from xqajit.ops.attention import blocks
-from xqajit.ops.attention.families.pipeline import WARPGROUP, PipelineFamily, PipelineTiling
+from xqajit.ops.attention.families.pipeline import WARPGROUP, PipelineFamily, PipelineTiling, StagePart
 from xqajit.ops.attention.shape import AttentionShape
-from xqajit.ops.attention.tiling import Tiling
+from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
 
 _REGISTERS_OF_THREE = 504  # One thread of each of three warpgroups has this many in all.
 _MOST_PRODUCT_REGISTERS = 176
@@ -41,6 +41,18 @@ class WgmmaTiling(PipelineTiling):
     @property
     def shares_weights(self) -> bool:
         return self.column_warps > 1
+
+    @property
+    def halves_stages(self) -> bool:
+        return self.shares_weights and self.uses_tma and self.shape.values_in_keys
+
+    @property
+    def stage_parts(self) -> dict[str, StagePart]:
+        parts = super().stage_parts
+        if not self.halves_stages:
+            return parts
+        panels, middle = parts[""].panels, 2 * self.warp_columns // PANEL_BYTES
+        return {"": StagePart(panels[:middle]), "right_": StagePart(panels[middle:])}
 
     @property
     def buffer_bytes(self) -> int:
