@@ -1,14 +1,19 @@
 {# The epilogue ends a split. It joins the warps' softmax statistics, stores the output, and merges an item that has
    several splits. #}
-INLINE void finish_split(const Params& p, const Segment& s, Split split, const Rows& rows, const Softmax& softmax,
+INLINE void finish_split(const Params& p, const Segment& listed, Split split, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
+{% if tiling.stores_by_warp %}
+  const Segment s = listed;  // The scores' registers are free now, and every later use would wait for shared memory.
+{% else %}
+  const Segment& s = listed;
+{% endif %}
   share_stats(softmax);
-  const bool is_last = !segment_after(s, split) & is_done(shared().cursor);
+  const bool is_last = !segment_after(listed, split) & is_done(shared().cursor);
 {% if tiling.stores_by_warp %}
   sync_warp();
 {% else %}
   sync_workers();
-  start_next_queries(p, s, split);
+  start_next_queries(p, listed, split);
 {% endif %}
   if (is_last) admit_next_kernel_if_safe();
 {% if tiling.token_warps > 1 %}

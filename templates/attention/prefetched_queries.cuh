@@ -9,7 +9,7 @@ INLINE void prefetch_checked_entries(const Params& p, const Segment& s) {
 
 {% endif %}
 // Each warp takes a run of rows. A lane finds one row's address, and then 8 lanes copy each row.
-INLINE void start_queries(const Params& p, const Segment& item) {
+INLINE void start_queries(const Params& p, const Segment item) {
   constexpr int LANES = 8, RUN = ROWS / WARPS;
   static_assert(RUN <= 32 && RUN % (32 / LANES) == 0, "a lane finds each row, and the warp copies whole steps of them");
   const u32 own = lane(), first_row = warp() * RUN;

@@ -4,8 +4,9 @@
 INLINE void attend_split(const Params& p, const Segment& s, Split split, const Rows& rows, u32 group, Ring& ring,
     Softmax& softmax, Output& output) {
   const Turns turns(s, group);
-  Tile tile = tile_of(s, split.begin);
-  bool open = is_open(s, tile);
+  const Item bounds = s;  // The few members that every tile needs stay in registers.
+  Tile tile = tile_of(bounds, split.begin);
+  bool open = is_open(bounds, tile);
   Scores scores;
   Weights weights;
   receive_keys(group, tile, ring);
@@ -35,7 +36,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     weights = pack_weights(scores);
     behind = ring.stage, ring.advance();
     if (index == split.end) break;
-    tile = tile_of(s, index), open = is_open(s, tile);
+    tile = tile_of(bounds, index), open = is_open(bounds, tile);
     receive_keys(group, tile, ring);
     turns.await();
     start_stage_scores(group, scores, ring);

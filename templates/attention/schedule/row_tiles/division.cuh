@@ -133,6 +133,9 @@ INLINE Segment next_segment(const Params& p, Cursor& cursor) {
   if (exists && work.request >= 0) s = {read_item(p, work)};
   const int next = exists && !round_robin && !s.tiles ? work_id_after_empty(p, cursor, work, number) : number + 1;
   cursor.work_id = __shfl_sync(ALL_LANES, next, SEGMENTS - 1);
+{% if not shape.batch_invariant %}
+  if (round_robin) return s.end = s.tiles, s.splits = 1, s;
+{% endif %}
   const u32 end = pass_costs(cursor, round_robin ? 0 : cost_of(cursor, s), role);
   if (!s.tiles || rows_of(s) <= 0) return s;
 {% if not shape.batch_invariant %}
