@@ -2,7 +2,7 @@
    several splits. #}
 INLINE void finish_split(const Params& p, const Segment& listed, Split split, const Rows& rows, const Softmax& softmax,
     Output& output{{ ", u8* spent_stage" if tiling.token_warps > 1 }}) {
-{% if tiling.stores_by_warp %}
+{% if tiling.family == "wgmma" %}
   const Segment s = listed;  // The scores' registers are free now, and every later use would wait for shared memory.
 {% else %}
   const Segment& s = listed;

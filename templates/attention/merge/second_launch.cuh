@@ -66,11 +66,12 @@ INLINE void merge_part_of_few(const Params& p, const Segment& s) {
 INLINE void merge_saved_segments(const Params& p) {
   constexpr int FEW = 4;
   admit_next_kernel();
-  const Segment continued = saved_segment(p, false), started = saved_segment(p, true);  // One round trip brings both.
+  const int splits[2] = {saved_segment(p, false).splits, saved_segment(p, true).splits};  // One round trip brings both.
 #pragma unroll 1
-  for (int turn = 0; turn < 2; ++turn) {
-    const Segment s = turn ? started : continued;
+  for (int started = 0; started < 2; ++started) {
+    if (!(started ? splits[1] : splits[0])) continue;
+    const Segment s = saved_segment(p, started);
     if (s.splits > FEW) merge_part(p, s);
-    else if (s.splits) merge_part_of_few(p, s);
+    else merge_part_of_few(p, s);
   }
 }

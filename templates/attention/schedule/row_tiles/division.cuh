@@ -25,7 +25,7 @@ INLINE BlockRole role_of(const Cursor& cursor) {
   return {share, parts_of(gridDim.x + 1, columns) - 1, blockIdx.x - share * columns};
 }
 
-INLINE u32 work_ids_per_request(const Params& p, int siblings) { return u32(p.row_tiles + siblings - 1) / siblings; }
+INLINE u32 work_ids_per_request(const Params& p, int siblings) { return parts_of(p.row_tiles, siblings); }  // A few too many do no harm.
 {% if shape.tokens.ragged %}
 
 // A ragged request's work ids start here, which leaves room for its last, partly filled row tile.
@@ -65,7 +65,10 @@ INLINE WorkTile read_work_tile(const Params& p, const Cursor& cursor, int work_i
     number = min(work_id - first_work_id(p, request, cursor.siblings), each);
   }
 {% endif %}
-  return {request, int(column % KV_HEADS), int(number * cursor.siblings * ROWS), cursor.siblings, int(column / KV_HEADS)};
+  const int head = column % KV_HEADS, first_row = number * cursor.siblings * ROWS, sibling = column / KV_HEADS;
+  // Under split-KV all items run at once, so a sibling need not go as far as its neighbours to keep in step.
+  if (cursor.even_splits) return {request, head, first_row + sibling * ROWS, 1, 0};
+  return {request, head, first_row, cursor.siblings, sibling};
 }
 
 // Split-KV is a line on which a share costs 1, and each item has room for all of its splits.

@@ -2,7 +2,10 @@
    whole and round robin. #}
 constexpr int ROUND_ROBIN = 0;  // This stands in place of a number of siblings.
 constexpr float DRAM_PRICE = 0.4f;  // Reading a tile from DRAM costs this fraction of the time that a block spends on it.
-constexpr float WHOLE_ITEM_BONUS = 1.06f;  // Whole items need no merge, and their time is an upper bound.
+constexpr float DRAM_TIME = {{ times.dram }}f;  // DRAM takes this long to bring every block a tile.
+constexpr float ROUND_ROBIN_BONUS = 1.06f;  // Its time is an upper bound.
+constexpr float MERGE_PRICE = {{ times.merge }}f;  // An item's result comes this long after its last split.
+constexpr float PARTIAL_PRICE = {{ times.partial }}f;  // Each partial result adds this to the time of its own block.
 constexpr float SPLIT_PRICE = {{ times.split * (not tiling.separate_merge_launch) }}f;  // Each split adds this to the time of the block that merges.
 
 INLINE u32 row_tiles_of(const Request& r) { return (u32(r.queries) * GQA_GROUP + ROWS - 1) / ROWS; }
@@ -49,20 +52,24 @@ struct Forecast {
   INLINE Division best_division(const Params& p) const {
     const float shares = floorf((gridDim.x / KV_HEADS + 0.5f) * reciprocal_fast(siblings()));
     const float per_block = reciprocal_fast(gridDim.x), read_price = DRAM_PRICE * KV_HEADS * per_block;
-    const float round_robin_time = fminf(rounds, ceilf((pairs - 0.5f) * per_block) * costliest) + passes * read_price;
-    // In stream-K, a block that continues an item starts it again, and most blocks store two partial results.
-    float time = ITEM_COST + line * (reciprocal_fast(shares) + read_price), splits = 0;
+    const float all_rounds = fminf(rounds, ceilf((pairs - 0.5f) * per_block) * costliest);
+    const float round_robin_time = fmaxf(all_rounds + passes * read_price, passes * (KV_HEADS * DRAM_TIME) * per_block);
+    float time = ITEM_COST + line * reciprocal_fast(shares), even_splits = 0;
 {% if not shape.batch_invariant %}
-    const auto merging = [](float splits) { return splits > 1 ? splits * SPLIT_PRICE : 0; };
+    // In stream-K, a block has a partial result of the item that it continues, and often one of the next.
+    const float mean_splits = 1 + longest * shares * reciprocal_fast(line);
+    time += MERGE_PRICE + PARTIAL_PRICE + (PARTIAL_PRICE + ITEM_COST) * fminf(1, items * reciprocal_fast(shares)) + SPLIT_PRICE * mean_splits;
     const float room = floorf((shares + 0.5f) * reciprocal_fast(items));
-    const float even = {{ "room" if tiling.separate_merge_launch else "fminf(room, ceilf(sqrt_fast(longest * (1 / SPLIT_PRICE))))" }};
-    const float even_time = (ITEM_COST + longest * reciprocal_fast(even) + line * read_price) * (even > 1 ? 1 : 1 / WHOLE_ITEM_BONUS);
-    if (even_time + merging(even) < time + 0.5f * ITEM_COST + merging(1 + longest * shares * reciprocal_fast(line))) time = even_time, splits = even;
+    const float splits = {{ "room" if tiling.separate_merge_launch else "fminf(room, ceilf(sqrt_fast(longest * (1 / SPLIT_PRICE))))" }};
+    const float whole_time = ITEM_COST + longest;
+    const float split_time = ITEM_COST + longest * reciprocal_fast(splits) + MERGE_PRICE + PARTIAL_PRICE + SPLIT_PRICE * splits;
+    if (room >= 1 && fminf(whole_time, split_time) < time) time = fminf(whole_time, split_time), even_splits = whole_time == time ? 1 : splits;
 {% endif %}
+    time += line * read_price;
     if (siblings() > p.most_siblings) time = INF;
     // Positive floats are in the order of their bits, and a few of those can carry the lane.
     const u32 best = __reduce_min_sync(ALL_LANES, __float_as_uint(time) & ~31 | lane());
-    if (p.force_round_robin || (p.row_tiles > 1 && round_robin_time < WHOLE_ITEM_BONUS * __uint_as_float(best))) return {ROUND_ROBIN};
-    return {int(best % 32 + 1), __shfl_sync(ALL_LANES, int(splits), best % 32)};
+    if (p.force_round_robin || (p.row_tiles > 1 && round_robin_time < ROUND_ROBIN_BONUS * __uint_as_float(best))) return {ROUND_ROBIN};
+    return {int(best % 32 + 1), __shfl_sync(ALL_LANES, int(even_splits), best % 32)};
   }
 };
