@@ -4,7 +4,7 @@
 INLINE void prefetch_checked_entries(const Params& p, const Segment& s) {
   const int2 entries = checked_entries(s, {s.begin, s.end}, first_checked_token(p, s), s.length);
   if (const int entry = entries.x + lane() * SECTOR_ENTRIES; entry < entries.y)
-    prefetch_to_l1(p.page_table + s.index * p.table_stride + entry, shared().prefetched_entries[lane()]);
+    prefetch_by_copy(p.page_table + s.index * p.table_stride + entry, shared().prefetched_entries + lane());
 }
 
 {% endif %}

@@ -11,7 +11,7 @@ template <int WIDTH, int TO = 0, int FROM = 0> INLINE void copy_async(u32 to, co
 
 // PTX has no prefetch that is sure to reach L1, so this is a copy that nothing reads. It brings a whole sector.
 [[maybe_unused]] constexpr u32 SECTOR_ENTRIES = 8;
-INLINE void prefetch_to_l1(const int* entry, int& unread) { copy_async<4>(__cvta_generic_to_shared(&unread), entry, 4); }
+INLINE void prefetch_by_copy(const int* entry, int* unread) { copy_async<4>(__cvta_generic_to_shared(unread), entry, 4); }
 
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

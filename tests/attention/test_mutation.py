@@ -16,7 +16,7 @@ from xqajit.ops.sparse.cases import build as build_sparse
 
 # An instruction, and what takes its place.
 MUTATIONS = [
-    (r"bar\.sync\s[^;]*;|bar\.warp\.sync\s[^;]*;|cp\.async\.wait_group[^;]*;|cp\.async\.commit_group;", ""),
+    (r"bar\.(sync|arrive)\s[^;]*;|bar\.warp\.sync\s[^;]*;|cp\.async\.wait_group[^;]*;|cp\.async\.commit_group;", ""),
     (r"bar\.red\.or\.pred out, [^;]*;", "mov.pred out, in;"),
     (r"acq_rel", "acquire"),
     (r"acq_rel", "release"),
@@ -111,11 +111,21 @@ def test_decode(spec, count, options):
 
 
 @pytest.mark.slow
+def test_warpgroups_that_take_turns():
+    spec = replace(ONE_HEAD, family="wgmma", max_q_len=40, tile_tokens=64, stages=2)
+    lens = [700, 60, 130, *LENS[3:-1], 45]
+    many = partial(sample, spec, lens, [40 * (length > 40) for length in lens])
+    assert not list(survivors(spec, many, 2, partial(sample, spec, [60, 70, 60], [40] * 3)))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 def test_mla(family):
     spec, counts = xqajit.MlaSpec(4, 328, 264, family=family), [int(length > 0) for length in LENS]
     many, few = (partial(build_mla, spec, "sample", *batch) for batch in [([900, *LENS[1:]], counts), (FEW_LENS[0], 1)])
-    assert not list(survivors(spec, many, 2, few))
+    # The commit of q·k's second half also covers its first.
+    spare = ["wgmma.commit_group.sync.aligned;"] * (family == "wgmma")
+    assert [instruction for instruction, _ in survivors(spec, many, 2, few)] == spare
 
 
 @pytest.mark.slow

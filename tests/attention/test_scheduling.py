@@ -71,6 +71,15 @@ def test_siblings_read_the_same_tiles_in_step():
     assert blocks[:6] == [blocks[0]] * 6 and blocks[6:] == [blocks[6]] * 6 and blocks[0] != blocks[6]
 
 
+@pytest.mark.parametrize(("requests", "splits"), [(2, 4), (4, 2), (7, 1)])
+def test_a_few_equal_wide_requests_are_split_evenly(requests, splits):
+    """Padding takes no block, and no block has splits of two items."""
+    (blocks,) = Lister(16).list([0, *[2048] * requests], [0, *[1] * requests], mla=True)
+    busy = [block for block in blocks if block]
+    assert len(busy) == 2 * requests * splits and all(len(block) == 1 for block in busy)
+    assert {(block[0].end - block[0].begin, block[0].splits) for block in busy} == {(32 // splits, splits)}
+
+
 def grid_of(spec, batch, count, capacity):
     queries, tiling = Queries((batch, count), batch, count), tiling_of(plan(replace(spec, max_q_len=count), Arch(90)))
     return choose_grid(tiling, queries, range(1, count + 1), capacity, 132)

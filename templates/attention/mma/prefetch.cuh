@@ -1,7 +1,7 @@
 {# Brings lengths and the first entries of the page table to L1. Once all SMs load tiles, a look-up that leaves the SM
    waits behind them. #}
 // Each `use` belongs to one warp and has a target of its own, since the copies of several may be on their way at once.
-INLINE void prefetch_to_l1(const int* entry, int use) { prefetch_to_l1(entry, shared().prefetched_entries[use][lane()]); }
+INLINE void prefetch_to_l1(const int* entry, int use) { prefetch_by_copy(entry, shared().prefetched_entries[use] + lane()); }
 
 // One warp calls this. Each lane asks for a sector.
 INLINE void prefetch_lengths(const Params& p) {

@@ -6,7 +6,7 @@ constexpr float DRAM_TIME = {{ times.dram }}f;  // DRAM takes this long to bring
 constexpr float ROUND_ROBIN_BONUS = 1.06f;  // Its time is an upper bound.
 constexpr float MERGE_PRICE = {{ times.merge }}f;  // An item's result comes this long after its last split.
 constexpr float PARTIAL_PRICE = {{ times.partial }}f;  // Each partial result adds this to the time of its own block.
-constexpr float SPLIT_PRICE = {{ times.split * (not tiling.separate_merge_launch) }}f;  // Each split adds this to the time of the block that merges.
+constexpr float SPLIT_PRICE = {{ times.split * (not tiling.separate_merge_launch) }}f;  // Each split adds this to the time of a block that merges alone.
 
 INLINE u32 row_tiles_of(const Request& r) { return (u32(r.queries) * GQA_GROUP + ROWS - 1) / ROWS; }
 // A pair is a KV head's longest and shortest row tile, or the next two, so that a request's pairs all cost the same.
