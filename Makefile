@@ -21,7 +21,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n au
 BENCHMARK := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks
 
 .DELETE_ON_ERROR:
-.PHONY: demo docs test-fast test test-slow test-cuda12 test-vllm test-pinned lint gpu-check wheels bench
+.PHONY: demo docs test-fast test test-slow test-cuda12 test-vllm test-sglang test-pinned lint gpu-check wheels bench
 
 demo: $(VENV)/demo$(CUDA).ready
 	$(BIN)/python examples/demo.py
@@ -52,6 +52,10 @@ test-cuda12: $(VENV)-cuda12/ready
 test-vllm: $(VENV)-vllm/ready
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)-vllm/bin/python -m pytest tests/vllm $(ARGS)
 
+# SGLang's, in the same way. Its tests keep it to the loopback interface.
+test-sglang: $(VENV)-sglang/ready
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)-sglang/bin/python -m pytest tests/sglang $(ARGS)
+
 # The releases that servers pin, each laid over the test environment. FlashInfer is only read, for its signatures.
 PINNED := transformers-5.19.0 transformers-5.20.2 flashinfer_python-0.7.2.post1
 test-pinned: $(VENV)/test$(CUDA).ready $(PINNED:%=$(VENV)-pinned/%/ready)
@@ -81,7 +85,7 @@ wheels:
 bench: $(VENV)/bench$(CUDA).ready
 	$(BENCHMARK) $(ARGS)
 
-$(BIN)/python $(VENV)-cuda12/bin/python $(VENV)-vllm/bin/python:
+$(BIN)/python $(VENV)-cuda12/bin/python $(VENV)-vllm/bin/python $(VENV)-sglang/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(VENV)/demo$(CUDA).ready: pyproject.toml | $(BIN)/python
@@ -105,6 +109,12 @@ $(VENV)-vllm/ready: pyproject.toml tests/vllm/requirements.txt | $(VENV)-vllm/bi
 	$(VENV)-vllm/bin/python -m pip install --quiet --no-compile "$(TORCH_)" -r tests/vllm/requirements.txt --editable .
 	$(VENV)-vllm/bin/python -m pip install --quiet --no-compile --no-deps \
 		"vllm==0.33.*" compressed-tensors==0.17.0 xgrammar==0.2.8 apache-tvm-ffi==0.1.11
+	touch $@
+
+$(VENV)-sglang/ready: pyproject.toml tests/sglang/requirements.txt | $(VENV)-sglang/bin/python
+	$(VENV)-sglang/bin/python -m pip install --quiet --no-compile "$(TORCH_)" -r tests/sglang/requirements.txt --editable .
+	$(VENV)-sglang/bin/python -m pip install --quiet --no-compile --no-deps \
+		sglang==1.0.1 compressed-tensors==0.18.0 xgrammar==0.2.9 gguf
 	touch $@
 
 $(VENV)-pinned/%/ready: | $(BIN)/python

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,9 +56,10 @@ def test_no_module_plants_its_code_in_one_that_it_imports():
 
 def test_what_servers_share_imports_no_server():
     shared = [name for name in MODULES if name.startswith("xqajit.integrations.serving")]
-    assert shared and not [source for name in shared for _, source in imports(name) if "vllm" in source]
+    assert shared and not [source for name in shared for _, source in imports(name) if re.search("vllm|sglang", source)]
 
 
 def test_a_servers_kernels_are_listed_without_torch():
-    program = "import sys, xqajit.integrations.vllm.kernels; assert not {'torch', 'vllm'} & sys.modules.keys()"
+    modules = "xqajit.integrations.vllm.kernels, xqajit.integrations.sglang.kernels"
+    program = f"import sys, {modules}; assert not {{'torch', 'vllm', 'sglang'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", program], check=True)

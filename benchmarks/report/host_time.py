@@ -11,8 +11,10 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import torch
+
 import xqajit
-from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, VllmLayer
+from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, SglangLayer, VllmLayer
 from xqajit.jit.dispatch import Kernel
 from xqajit.jit.engine import default_engine
 from xqajit.runtime.gpu import GpuLauncher
@@ -104,6 +106,9 @@ def measure(repeats: int) -> dict[str, tuple[float, float]]:
     interfaces["vLLM layer, decodes"] = VllmLayer(DryEngine()).decodes
     interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryEngine(), "fp8").decodes
     interfaces["vLLM layer, mixed batch"] = VllmLayer(DryEngine()).mixed
+    interfaces["SGLang layer, decodes"] = SglangLayer(DryEngine()).decodes
+    interfaces["SGLang layer, decodes, fp8 cache"] = SglangLayer(DryEngine(), torch.float8_e4m3fn).decodes
+    interfaces["SGLang layer, mixed batch"] = SglangLayer(DryEngine()).mixed
     # In turns, so that a busy moment does not fall on one of them.
     *_, best = zip(*(_turns(interface, repeats) for interface in interfaces.values()), strict=True)
     return dict(zip(interfaces, best, strict=True))

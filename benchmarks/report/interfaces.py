@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,9 @@ from torch import Tensor
 import xqajit
 import xqajit.integrations.torch
 from xqajit.integrations import flash_attn, flash_mla, flashinfer
+from xqajit.integrations.serving.kernels import Kernels
+from xqajit.integrations.sglang import layer as sglang_layer
+from xqajit.integrations.sglang import step as sglang_step
 from xqajit.integrations.transformers.attention import Attention
 from xqajit.integrations.transformers.masks import Visible
 from xqajit.integrations.vllm.layer import LayerAttention, Step
@@ -247,3 +251,26 @@ class VllmLayer:
             attention.forward(layer, q, k, v, cache, step, out)
 
         return run
+
+
+class SglangLayer:
+    """The same work in SGLang's backend, which also allocates the result. Plain objects stand in for SGLang's."""
+
+    def __init__(self, engine: xqajit.Engine, stored: torch.dtype = torch.bfloat16) -> None:
+        heads = {"tp_q_head_num": _HEADS, "tp_k_head_num": _KV_HEADS, "qk_head_dim": _SIZE, "v_head_dim": _SIZE}
+        plain = {"sliding_window_size": -1, "use_irope": False, "logit_cap": 0.0}
+        layer = SimpleNamespace(**heads, **plain, scaling=0.1, attn_type=SimpleNamespace(value="decoder"))
+        setting = sglang_layer.Setting(engine, Kernels("bfloat16", batch_invariant=False), page_size=16)
+        scales = (torch.tensor(1.0), torch.tensor(1.0)) if stored.itemsize == 1 else ()
+        self._attention = sglang_layer.PagedAttention(setting, layer, in_window_pool=False, scales=scales)
+        caches = _empty(2, 16 * _PAGES, _KV_HEADS, _SIZE, dtype=stored).unbind()
+        self._stored = SimpleNamespace(kv=lambda: caches)
+
+    def decodes(self, counts: Counts) -> Call:
+        return self.mixed(counts._replace(requests=counts.tokens, most=1))
+
+    def mixed(self, counts: Counts) -> Call:
+        ragged, (q, k, v) = _ragged(counts), _qkv(counts.tokens)
+        step = sglang_step.Step(ragged["seq_lens"], ragged["q_offsets"], counts.most, ragged["page_table"])
+        batch = SimpleNamespace(out_cache_loc=_empty(counts.tokens, dtype=torch.int64), _attn_output=None)
+        return _call(self._attention, q.flatten(1), k, v, batch, step, self._stored, True)

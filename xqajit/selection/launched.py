@@ -10,6 +10,7 @@ from xqajit.jit.spec import Spec
 # Each module has `specs(model, *, ...)`. Its keywords are the choices that mean something to that integration.
 INTEGRATIONS = {
     "flash_attn": "xqajit.integrations.flash_attn.kernels",
+    "sglang": "xqajit.integrations.sglang.kernels",
     "transformers": "xqajit.integrations.transformers.kernels",
     "vllm": "xqajit.integrations.vllm.kernels",
 }

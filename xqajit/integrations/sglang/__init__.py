@@ -1,0 +1,6 @@
+"""The attention backend of SGLang. `xqajit_sglang.py`, beside the package, is the entry point.
+
+`kernels`, `step` and `layer` import no SGLang.
+"""
+
+NAME = "xqajit"
