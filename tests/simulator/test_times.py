@@ -19,7 +19,8 @@ STEPS = [name for name in CASES if name.startswith("step-")]
 
 
 @pytest.mark.parametrize(
-    "name", [*STEPS, "single-2k", "window-sinks", "append", "mla-128-single", "sparse-mla-16-single"]
+    "name",
+    [*STEPS, "single-2k", "window-sinks", "append", "mla-128-single", "sparse-mla-16-single", "delta-8k-few-heads"],
 )
 def test_a_case_takes_its_recorded_cycles(name):
     """The margin is for another release of NVRTC."""
