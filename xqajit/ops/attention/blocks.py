@@ -254,7 +254,7 @@ class Variants(Block):
 
 # These blocks are defined beside the code that other ops share.
 feature("rope with three axes", lambda shape: shape.mrope)(Axes)
-in_every_family(lambda tiling: tiling.shape.rope_tables)(Tables)
+feature("RopeTables", lambda shape: shape.rope_tables)(Tables)
 feature("nvfp4", lambda shape: shape.cache.block_size is not None)(BlockScales)
 in_every_family(lambda tiling: bool(tiling.shape.variant and tiling.shape.variant.types))(VariantArguments)
 

@@ -157,7 +157,7 @@ class Mma(Family):
             *(blocks.PagedSequences, blocks.BeamSearch, blocks.Alignment, blocks.Widening, blocks.QueryTail),
             *(blocks.Sinks, blocks.Cap, blocks.Alibi, blocks.Rotation, blocks.NewTokens, blocks.Drafts),
             *(blocks.Mask, blocks.Skipping, blocks.Invariance, blocks.OutScale),
-            *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.QueryScale),
+            *(blocks.Packing, blocks.Lookahead, blocks.Variants, blocks.Axes, blocks.Tables, blocks.QueryScale),
             *(blocks.SlotLists, blocks.Records, blocks.BlockScales),
             blocks.Carried,
         ]
