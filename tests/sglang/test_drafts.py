@@ -75,8 +75,8 @@ def noisy_copy_of(model, folder):
     ("family", "sizes", "drafter", "branches", "page_size", "in_graphs"),
     [
         ("llama", HEADS, eagle_of, 2, 16, True),
-        ("llama", HEADS, noisy_copy_of, 1, 16, True),
-        ("gpt_oss", HEADS, noisy_copy_of, 3, 1, False),
+        ("llama", HEADS, noisy_copy_of, 1, 16, False),
+        ("gpt_oss", HEADS, noisy_copy_of, 3, 1, True),
         ("deepseek_v3", LATENTS, noisy_copy_of, 2, 16, False),
     ],
     ids=["an EAGLE tree", "a chain", "a tree with windows", "a tree with MLA"],

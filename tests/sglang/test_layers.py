@@ -7,6 +7,7 @@ import pytest
 import torch
 from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
+from sglang.srt.model_executor.forward_mode import ForwardMode
 from sglang.srt.models.gemma4_mm import Gemma4ForConditionalGeneration
 
 import xqajit
@@ -99,3 +100,8 @@ def test_the_n_gram_drafters_masks(with_earlier_tokens):
     rows = torch.cat([torch.cat(parts, 1).flatten() for parts in zip(earlier, trees, strict=True)])
     masks.take(SimpleNamespace(custom_mask=rows, draft_token=torch.zeros(10)), torch.tensor([*LENS, 1]))
     assert torch.equal(masks.packed(3)[:10], xqajit.pack_mask(trees).flatten(0, 1))
+
+
+def test_full_graphs_for_prefill_are_refused_at_their_capture():
+    with pytest.raises(xqajit.SpecError, match="full graphs for prefill"):
+        Batch().backend.init_forward_metadata_out_graph(SimpleNamespace(forward_mode=ForwardMode.EXTEND), True)

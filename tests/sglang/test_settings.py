@@ -75,6 +75,7 @@ def test_a_setting_that_only_a_gpu_reaches_is_refused_by_its_flag(option):
 )
 def test_a_layer_is_refused_at_start_up(pool, options, message):
     router = SimpleNamespace(layer=lambda number: SimpleNamespace(view=pool.__new__(pool)), plays=lambda *role: False)
+    router.layer_ids = lambda: (0,)
     model = RadixAttention(4, 64, 1.0, 2, 0, **options)
     with pytest.raises(xqajit.SpecError, match=message):
         Layers(SimpleNamespace(model=model, token_to_kv_pool=SimpleNamespace(layer_router=router), device="cpu"), None)

@@ -34,7 +34,8 @@ class Layers(dict[Any, Attention]):
     def __init__(self, runner: Any, setting: Setting) -> None:
         self._setting, self._router, self._device = setting, runner.token_to_kv_pool.layer_router, runner.device
         self._scales: dict[int, tuple[Tensor, ...]] = {}
-        self._add([module for module in runner.model.modules() if isinstance(module, RadixAttention)])
+        cached = set(self._router.layer_ids())  # Some hybrids' recurrent layers are a RadixAttention too.
+        self._add([x for x in runner.model.modules() if isinstance(x, RadixAttention) and x.layer_id in cached])
 
     def __missing__(self, layer: Any) -> Attention:
         """A model may keep a layer outside its modules."""
