@@ -51,7 +51,7 @@ def _shared_by_layers(*alike_in: Hashable) -> tuple[Recent[Hashable, Recipe], Re
 NO_STEP = StepArguments()
 
 
-class LayerCall:
+class _Call:
     """One layer's call of `function`. `describe` turns the layer's own tensors, such as its cache, into arguments.
 
     Only their addresses are kept: a server frees the cache that it profiles with, and may move weights.
@@ -61,18 +61,25 @@ class LayerCall:
         self._engine, self._function, self._describe = engine, function, describe
         self._places: list[Any] | None = None
 
-    def __call__(self, changing: dict[str, Tensor], own: Sequence[Tensor] = (), step: StepArguments = NO_STEP) -> Any:
-        """`changing` starts with the function's first parameter, and `own` with the cache, if there is one."""
+    def _examine(self, own: Sequence[Tensor]) -> None:
+        own_form, self._sizes, _, self._addresses = split(self._describe(*own))
+        self._alike_in = self._engine, self._function, own_form, self._sizes
+        self._recipes, self._formulas = _shared_by_layers(*self._alike_in)
+
+    def _follow(self, own: Sequence[Tensor]) -> None:
         places = [own[0].shape, *map(_address, own)] if own else []
         if places != self._places:
-            own_form, self._sizes, _, self._addresses = split(self._describe(*own))
-            self._recipes, self._formulas = _shared_by_layers(self._engine, self._function, own_form, self._sizes)
+            self._examine(own)
             self._places = places
-        arrays: list[Any] = [*changing.values()]
+
+    def _recipe(
+        self, changing: dict[str, Tensor], own: Sequence[Tensor], step: StepArguments
+    ) -> tuple[Recipe, list[int]]:
+        """Returns the call's recipe, and the addresses of `changing`."""
         form: list[Hashable] = [*changing]
         sizes: list[tuple[int, ...]] = []
         addresses = []
-        for tensor in arrays:  # what `split` reads of any array, less what a layer's activations never change
+        for tensor in changing.values():  # what `split` reads of any array, less what activations never change
             addresses.append(address := tensor.data_ptr())
             form += tensor.dtype, address & 15
             sizes += tensor.shape, tensor.stride()
@@ -87,7 +94,57 @@ class LayerCall:
                 if current is not formulas:
                     self._formulas.add(whole_form, current)
             self._recipes.add(key, recipe)
+        return recipe, addresses
+
+    def _run(self, recipe: Recipe, arrays: list[Any], addresses: list[int], step: StepArguments) -> Any:
         addresses += self._addresses
         addresses += step.addresses
         arrays += [None] * (len(addresses) - len(arrays))  # a recipe only needs those that it returns
         return recipe.run(arrays, addresses, None)
+
+
+class LayerCall(_Call):
+    def __call__(self, changing: dict[str, Tensor], own: Sequence[Tensor] = (), step: StepArguments = NO_STEP) -> Any:
+        """`changing` starts with the function's first parameter, and `own` with the cache, if there is one."""
+        self._follow(own)
+        recipe, addresses = self._recipe(changing, own, step)
+        return self._run(recipe, [*changing.values()], addresses, step)
+
+
+class SlicingCall(_Call):
+    """A call whose changing arguments are views of a few tensors, such as q, k and v of one projection.
+
+    Views cost microseconds each, so only a step's first layer makes them. `slices(layout, *wholes)` returns a dict of
+    named views for each of the wholes. The result is of use only if the op allocates it.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        function: Callable[..., Any],
+        describe: Callable[..., Arguments],
+        slices: Callable[..., Sequence[dict[str, Tensor]]],
+        layout: Hashable,
+    ) -> None:
+        super().__init__(engine, function, describe)
+        self._slices, self._layout = slices, layout
+
+    def _examine(self, own: Sequence[Tensor]) -> None:
+        super()._examine(own)
+        self._sliced: Recent[Hashable, Any] = _shared_by_layers(*self._alike_in, self._slices, self._layout)[0]
+
+    def __call__(self, wholes: Sequence[Tensor], own: Sequence[Tensor], step: StepArguments) -> Any:
+        self._follow(own)
+        form: list[Hashable] = [step.kind]
+        starts = []
+        for whole in wholes:
+            starts.append(address := whole.data_ptr())
+            form += whole.dtype, address & 15, whole.shape, whole.stride()
+        known = self._sliced.get(key := tuple(form))
+        if known is None:
+            views = self._slices(self._layout, *wholes)
+            recipe, _ = self._recipe({name: view for each in views for name, view in each.items()}, own, step)
+            places = [(at, view.data_ptr() - starts[at]) for at, each in enumerate(views) for view in each.values()]
+            known = self._sliced.add(key, (recipe, places))
+        recipe, places = known
+        return self._run(recipe, [wholes[0]], [starts[at] + offset for at, offset in places], step)
