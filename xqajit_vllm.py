@@ -1,4 +1,4 @@
-"""vLLM's entry point. Every vLLM process loads it, so it stands outside the package and only registers names."""
+"""vLLM's entry point. Every vLLM process loads it, so it imports xqajit only once one of its backends is selected."""
 
 import logging
 from enum import Enum
@@ -17,10 +17,26 @@ _BACKENDS = (
 
 def register() -> None:
     try:
+        _prepare_after_loading()
         for backend in _BACKENDS:
             _member(*backend)
     except (ImportError, AttributeError, TypeError) as error:  # vLLM would stop, whichever backend was selected
         logging.getLogger(__name__).warning("xqajit's backends need vLLM 0.33, and are not registered: %s", error)
+
+
+def _prepare_after_loading() -> None:
+    """vLLM has no hook between loading its models and planning their caches, but it settles the block size there."""
+    platform: Any = type(import_module("vllm.platforms").current_platform)
+    settle = platform.update_block_size_for_backend
+
+    def prepare_and_settle(config: Any) -> None:
+        selected = config.attention_config.backend, *(config.attention_config.backend_per_kind or {}).values()
+        if any(backend and backend.name.startswith("XQAJIT") for backend in selected):
+            import_module("xqajit.integrations.vllm.startup").prepare(config)
+        settle(config)
+
+    if settle.__module__ != __name__:
+        platform.update_block_size_for_backend = staticmethod(prepare_and_settle)
 
 
 def _member(module: str, registry: str, name: str, path: str) -> Enum:

@@ -33,6 +33,19 @@ def test_each_tp_gets_its_own_heads_and_only_what_vllm_launches(model):
     assert {(spec.num_q_heads, spec.num_kv_heads) for spec in specs if spec.op == "decode"} == {(32, 4), (4, 1)}
 
 
+def test_context_parallelism_attends_to_the_cache_with_the_heads_of_its_ranks(model):
+    specs = Request([model], {"for": ["vllm"], "tp": [16], "dcp": [2]}).specs()
+    assert {(spec.num_q_heads, spec.packed_keys) for spec in specs if spec.op == "decode"} == {(8, False), (4, True)}
+    with pytest.raises(xqajit.SpecError, match="needs --for vllm"):
+        Request([model], {"tp": [16], "dcp": [2]}).specs()
+
+
+def test_an_fp8_cache_gets_the_kernels_for_both_kinds_of_q(model):
+    specs = Request([model], {"for": ["vllm"], "dtype": ["float16"], "kv_dtype": ["fp8"]}).specs()
+    kinds = {(spec.dtype, spec.shape().out_dtype) for spec in specs if spec.op == "decode"}
+    assert kinds == {("float16", "float16"), ("float8_e4m3", "float16")}
+
+
 def test_a_manifest_names_the_integration(model):
     manifest = Path(model, "kernels.toml")
     manifest.write_text('[[model]]\nsource = "."\nfor = "vllm"\nfeatures = ["batch_invariant"]\n')
@@ -49,6 +62,8 @@ def test_a_manifest_names_the_integration(model):
         ({"page_size": ["none"]}, [], "page_size=None"),
         ({"kv_dtype": ["int8"]}, [], "kv_dtype='int8'"),
         ({}, ["draft_mask"], "draft_mask"),
+        ({"tp": [2], "dcp": [4]}, [], "dcp=4 must be a positive integer that divides tp=2"),
+        ({"tp": [16], "dcp": [2]}, ["batch_invariant"], "with batch invariance"),
     ],
 )
 def test_a_choice_that_vllm_cannot_make_is_refused(model, axes, features, message):

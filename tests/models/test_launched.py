@@ -109,11 +109,30 @@ def test_vllm_expands_minicpm3s_latents():
 
 @pytest.mark.parametrize(
     ("family", "message"),
-    [("qwen3_5_text", "--page-size"), ("falcon_h1", "--page-size"), ("hy_v4", "sparse"), ("mimo_v2", "DIFFKV")],
+    [("hy_v4", "sparse"), ("mimo_v2", "DIFFKV")],
 )
 def test_what_cannot_be_listed_for_vllm_is_refused(family, message):
     model = xqajit.read_model({"model_type": family})
     with pytest.raises(xqajit.SpecError, match=message):
         for_vllm.specs(model)
-    if model.hybrid:
-        assert {spec.page_size for spec in for_vllm.specs(model, page_size=528) if spec.op == "decode"} == {528}
+
+
+@pytest.mark.parametrize(
+    ("family", "op"),
+    [("qwen3_5_text", "gated_delta_rule"), ("kimi_linear", "gated_delta_rule"), ("nemotron_h", "mamba2")],
+)
+def test_a_hybrid_needs_no_block_size_for_vllm(family, op):
+    model = xqajit.read_model({"model_type": family})
+
+    def pages(**choices):
+        return {spec.page_size for spec in for_vllm.specs(model, **choices) if spec.op in ("decode", "mla")} - {None}
+
+    assert pages() == pages(tp=2, kv_dtype="fp8") == {64} and pages(page_size=576) == {64, 576}
+    assert {op, "causal_conv1d"} <= {spec.op for spec in for_vllm.specs(model)}
+
+
+def test_vllms_mamba2_needs_only_the_recurrent_kernels():
+    assert {spec.op for spec in for_vllm.specs(xqajit.read_model({"model_type": "mamba2"}))} == {
+        "mamba2",
+        "causal_conv1d",
+    }

@@ -186,7 +186,7 @@ def test_cache_types_by_flag_and_as_declared(selected, tmp_path):
     ("config", "flags", "message"),
     [
         (LLAMA, ["--kv-dtype", "fp8_ds_mla"], "has ordinary heads"),
-        (LLAMA, ["--kv-dtype", "nvfp4", "--for", "vllm"], "not served in vLLM"),
+        ({"model_type": "deepseek_v3"}, ["--kv-dtype", "nvfp4", "--for", "vllm"], "not served in vLLM"),
         (LLAMA | {"head_dim": 80}, ["--kv-dtype", "nvfp4"], "head_size=80 must be a multiple of 64"),
         ({"model_type": "deepseek_v3", "kv_cache_quant_algo": "NVFP4"}, [], "declares a cache of nvfp4"),
         ({"model_type": "mistral4"}, ["--kv-dtype", "fp8_ds_mla"], "head_size=320"),

@@ -12,6 +12,7 @@ from vllm.model_executor.models import gpt_oss
 
 import xqajit
 from tests.models.tiny import random_model, tiny_config
+from tests.vllm import on_cpu
 from xqajit.integrations.serving.calls import LayerCall, process_engine
 from xqajit.integrations.vllm import kernels, mla, mla_prefill
 from xqajit.integrations.vllm.layer import LayerAttention
@@ -54,12 +55,22 @@ def check(model, results, tolerance=0.03):
         assert (expected[range(len(answer)), answer] >= expected.amax(-1) - tolerance).all()
 
 
-def check_warm_list(folder, shares=False, **choices):
-    """`xqajit warm --for vllm` has what start-up has loaded, and nothing else. So few requests share no prefixes."""
-    loaded, warmed = process_engine(), xqajit.Engine()
-    specs = kernels.specs(xqajit.read_model(folder), **{"dtype": "float16"} | choices)
-    warmed.preload(spec for spec in specs if shares or not getattr(spec, "prefixes", spec.op == "find_prefixes"))
-    assert set(loaded._entries) == set(warmed._entries)
+def warmed_engine(folder, shares=False, fp8_queries=False, **choices):
+    """Loads the list of `xqajit warm --for vllm`, with one kind of q. So few requests share no prefixes."""
+
+    def is_used(spec):
+        if spec.op not in ("decode", "mla", "sparse_mla") or spec.page_size is None:
+            return shares or spec.op != "find_prefixes"
+        return (spec.dtype == "float8_e4m3") == fp8_queries and (shares or not getattr(spec, "prefixes", False))
+
+    engine = xqajit.Engine()
+    engine.preload(filter(is_used, kernels.specs(xqajit.read_model(folder), **{"dtype": "float16"} | choices)))
+    return engine
+
+
+def check_warm_list(folder, **choices):
+    """`warm` has what start-up has loaded, and nothing else."""
+    assert set(process_engine()._entries) == set(warmed_engine(folder, **choices)._entries)
 
 
 def spy(monkeypatch, owner, name):
@@ -107,11 +118,13 @@ def test_parallel_samples_read_their_prompt_once(start, tmp_path, monkeypatch, f
     assert 384 * token_bytes < max(reads) < 5 * 384 * token_bytes
 
 
-def test_an_fp8_cache(start, tmp_path):
+@pytest.mark.parametrize(("kv_dtype", "tolerance"), [("fp8", 0.3), ("nvfp4", 0.9)])
+def test_a_narrow_cache_on_an_h100(start, tmp_path, monkeypatch, kv_dtype, tolerance):
+    on_cpu.select_gpu(monkeypatch, 9)
     model = saved(tmp_path, "llama", **HEADS)
-    llm = start(tmp_path, kv_cache_dtype="fp8")
-    check_warm_list(tmp_path, kv_dtype="fp8")
-    check(model, generate(llm, PROMPTS), tolerance=0.3)
+    llm = start(tmp_path, kv_cache_dtype=kv_dtype)
+    check_warm_list(tmp_path, kv_dtype=kv_dtype, fp8_queries=kv_dtype == "fp8")
+    check(model, generate(llm, PROMPTS), tolerance)
 
 
 def test_speculative_decoding(start, tmp_path, monkeypatch):

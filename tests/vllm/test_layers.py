@@ -2,8 +2,10 @@
 
 import math
 import weakref
+from dataclasses import replace
 from importlib.resources import files
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,12 +15,15 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention, CrossAttention, EncoderOnlyAttention
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import CommonAttentionMetadata
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.attention.backends.utils import create_fast_prefill_custom_backend
 from vllm.v1.kv_cache_interface import KVCacheLayout
 
 import xqajit
 from tests.models.tiny import tiny_config
+from tests.vllm import on_cpu
 from xqajit.integrations.serving.calls import process_engine
+from xqajit.integrations.vllm import shards, startup
 from xqajit.runtime.host import HostLauncher
 from xqajit.runtime.recipe import Recipe
 
@@ -213,6 +218,78 @@ def test_fp8_scales_for_each_head_from_a_reloaded_checkpoint(config, monkeypatch
     by_element = scales.repeat_interleave(SIZE, 1)
     stored = [(x / scale).to(torch.float8_e4m3fn).float() * scale for x, scale in zip((k, v), by_element, strict=True)]
     assert_close(layer(batch_of([5]), q, k, v), expected(q, *stored))
+
+
+@pytest.mark.parametrize(
+    ("generation", "kv_dtype", "is_disabled", "rounds"),
+    [(9, "fp8", False, True), (10, "fp8", False, True), (10, "fp8", True, False), (8, "fp8", False, False),
+     (12, "fp8", False, False), (9, "fp8_e5m2", False, False)],
+)  # fmt: skip
+def test_q_is_rounded_where_vllms_default_backend_rounds_it(
+    config, monkeypatch, generation, kv_dtype, is_disabled, rounds
+):
+    on_cpu.select_gpu(monkeypatch, generation)
+    monkeypatch.setattr(config.cache_config, "cache_dtype", kv_dtype)
+    monkeypatch.setattr(config.attention_config, "disable_flashinfer_q_quantization", is_disabled)
+    module = Attention(HEADS, SIZE, SCALE, KV_HEADS, cache_config=config.cache_config)
+    assert (module.query_quant is not None) == rounds
+
+
+def test_fp8_queries_with_a_scale(config, monkeypatch):
+    on_cpu.select_gpu(monkeypatch, 9)
+    monkeypatch.setattr(config.cache_config, "cache_dtype", "fp8")
+    layer, arrays = Layer(config), inputs(20)
+    scales = {"_q_scale": 0.3, "_k_scale": 0.05, "_v_scale": 2.0}
+    for name, scale in scales.items():
+        getattr(layer.module, name).fill_(scale)
+    rounded = [
+        (x.float() / s).to(torch.float8_e4m3fn).float() * s for x, s in zip(arrays, scales.values(), strict=True)
+    ]
+    assert_prompts_right(layer(batch_of([1, 19]), *arrays), [1, 19], rounded)
+
+
+def test_an_nvfp4_cache_keeps_what_it_can_hold_exactly(config, monkeypatch):
+    monkeypatch.setattr(config.cache_config, "cache_dtype", "nvfp4")
+    layer, (q, _, _) = Layer(config), inputs(20)
+    spec = layer.module.get_attn_backend().customize_spec(layer.module.get_kv_cache_spec(config))
+    assert spec.page_size_bytes == 16 * KV_HEADS * 2 * SIZE * 9 // 16
+    layer.module.kv_cache = torch.full((16, spec.num_heads, 16, spec.state_content_bytes), 255, dtype=torch.uint8)
+    layer.module._k_scale.fill_(0.5), layer.module._v_scale.fill_(0.25)
+    runs = torch.tensor([-4, -1.5, -0.5, 0, 1, 2, 3])[torch.randint(7, (2, 20, KV_HEADS * SIZE // 16, 16))]
+    runs[..., 0] = 6  # the largest of e2m1, so that each run's scale is its power of two
+    k, v = (runs * 0.5 ** torch.randint(1, 4, (*runs.shape[:-1], 1))).flatten(2)
+    assert_prompts_right(layer(batch_of([1, 19]), q, k, v), [1, 19], (q, k, v))
+    with pytest.raises(xqajit.SpecError, match="head_size=96 must be a multiple of 64"):
+        layer.module.get_attn_backend().customize_spec(replace(spec, head_size=96, head_size_v=96))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"per_layer_sliding_window": 4}, "a window"),
+        ({"alibi_slopes": SLOPES}, "ALiBi"),
+        ({"sinks": torch.ones(4)}, "sinks"),
+    ],
+)
+def test_what_context_parallelism_lacks_is_refused_at_start_up(config, monkeypatch, options, reason):
+    monkeypatch.setattr(shards, "get_dcp_group", lambda: SimpleNamespace(world_size=2, rank_in_group=0))
+    layer = Layer(config, **options)
+    layer.module.impl.dcp_world_size = 2
+    with pytest.raises(xqajit.SpecError, match=f"no decode context parallelism for layers.0, which has {reason}"):
+        layer.builder_of(layer.module.get_attn_backend())
+
+
+def test_the_log_names_the_layers_that_pass_over_the_flag(config, log):
+    Layer(config)
+    startup.prepare(config)
+    assert not log.text
+    other = AttentionBackendEnum.TRITON_ATTN.get_class()
+    for index, is_draft in enumerate([False, False, True], 1):
+        layer = Attention(HEADS, SIZE, SCALE, prefix=f"layers.{index}")
+        layer.attn_backend, layer.is_draft_layer = other, is_draft
+    startup.prepare(config)
+    assert "2 of the model's layers, which run on TRITON_ATTN" in log.text
+    assert "1 of the drafter's layers" in log.text and "--speculative-config" in log.text
 
 
 def test_the_cache_that_vllm_profiles_with_is_let_go(config):

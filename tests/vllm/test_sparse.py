@@ -6,6 +6,7 @@ and give the same log-probabilities once transformers attends to what was chosen
 
 from collections import defaultdict
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,13 +15,15 @@ from vllm import ModelRegistry
 from vllm.model_executor.determinism import batch_invariant
 from vllm.model_executor.models import deepseek_v2
 from vllm.models.deepseek_v32 import attention as cuda_attention
+from vllm.models.deepseek_v32.common import kernels as cuda_kernels
 from vllm.models.deepseek_v32.nvidia import model as cuda_model
+from vllm.utils import deep_gemm
 
 import xqajit
 from tests.models.tiny import SIZES, random_model
-from tests.vllm import without_triton
+from tests.vllm import on_cpu, without_triton
 from tests.vllm.test_engine import LATENTS, check, check_warm_list, generate, spy, tokens
-from xqajit.integrations.vllm.indexer import LayerIndexer
+from xqajit.integrations.vllm.indexer import LayerIndexer, use_float_scales
 from xqajit.integrations.vllm.mla_sparse import XqajitSparseImpl
 from xqajit.integrations.vllm.sparse_step import SparseStep
 from xqajit.ops.indexer.cases import top_case
@@ -115,6 +118,25 @@ def test_drafts_with_an_fp8_cache_odd_blocks_and_batch_invariance(start, tmp_pat
     results = generate(llm, [list(range(64))])  # whatever it says has a draft in that prompt
     assert any(step.max_query_len == 4 for (step, _), _ in steps)
     check_with_choices(model, results, choices, tolerance=0.3)
+
+
+def test_on_sm_100_vllms_own_kernels_fill_a_cache_that_ours_read(start, tmp_path, monkeypatch, choices):
+    """Its Triton kernels also round q to e4m3 there."""
+    on_cpu.select_gpu(monkeypatch, 10)
+    for module in deep_gemm, cuda_kernels:
+        monkeypatch.setattr(module, "mqa_logits_use_mx_scales", lambda: True)
+    for name in "fused_norm_rope", "fused_q":
+        monkeypatch.setattr(cuda_attention, name, getattr(cuda_kernels, name))
+    monkeypatch.setattr(ModelRegistry, "models", dict(ModelRegistry.models))
+    ModelRegistry.register_model("DeepseekV32ForCausalLM", cuda_model.DeepseekV32ForCausalLM)
+    model = saved(tmp_path, transformers.DeepseekV32Config, num_hidden_layers=1)
+    llm = start(tmp_path, "XQAJIT_MLA_SPARSE", dtype="bfloat16", kv_cache_dtype="fp8")
+    choices.clear()
+    calls = spy(monkeypatch, XqajitSparseImpl, "forward_mqa")
+    check_with_choices(model, generate(llm, PROMPTS, count=2), choices, tolerance=0.5)
+    assert {args[1].dtype for args, _ in calls} == {torch.float8_e4m3fn}
+    with pytest.raises(xqajit.SpecError, match="--speculative-config"):
+        use_float_scales([SimpleNamespace(get_attn_backend=lambda: SimpleNamespace(is_sparse=lambda: True))])
 
 
 @pytest.mark.parametrize("most_rows", [1, 3, 8])

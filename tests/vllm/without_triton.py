@@ -1,4 +1,4 @@
-"""Torch in place of the Triton kernels that vLLM's two DeepSeek V3.2 models run before attention."""
+"""Torch in place of the GPU kernels that vLLM's DeepSeek V3.2 and Kimi models run before attention."""
 
 import torch
 from torch.nn import functional
@@ -43,3 +43,11 @@ def fused_q(positions, q_rope, table, index_q, index_table, _latent, _scale, wei
         return None, None, q_rope
     index_q, scales = quantize(rotate(index_q, positions, index_table, named["index_rope_interleave"]))
     return index_q, weights * scales[..., 0] * factors[0] * factors[1], q_rope
+
+
+def concat_and_insert(q_latent, q_rope, latent, k_rope, cache, slots, *, q_scale_inv, cache_scale_inv, **rotation):
+    """Kimi's CUDA kernel for an fp8 cache. That model does not rotate."""
+    rows = torch.cat([latent, k_rope.flatten(1)], -1).float() * cache_scale_inv
+    stored, size = rows.to(torch.float8_e4m3fn).view(torch.uint8)[slots >= 0], cache.shape[1]
+    cache.view(torch.uint8)[slots[slots >= 0] // size, slots[slots >= 0] % size] = stored
+    return (torch.cat([q_latent, q_rope], -1).float() * q_scale_inv).to(torch.float8_e4m3fn)

@@ -32,6 +32,7 @@ _AXES = {
     "rope_style": "RoPE inside the attention kernel: none, neox, gptj.",
     "max_q_len": "Query tokens of a sequence; all is every row tile.  [default: all for a model, else 1]",
     "tp": "Tensor-parallel ranks that share a model's heads.  [default: 1]",
+    "dcp": "With --for vllm, those of the ranks that divide each sequence's cache.  [default: 1]",
     "for": f"Exactly what an integration launches for the model: {', '.join(INTEGRATIONS)}.",
 }
 

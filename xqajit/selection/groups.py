@@ -14,7 +14,7 @@ from xqajit.models import Model, read_model
 from xqajit.models.features import FEATURES, combinations
 from xqajit.selection.launched import INTEGRATIONS, choices_of, launched_by
 
-MODEL_CHOICES = ("tp", "dtype", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "for")
+MODEL_CHOICES = ("tp", "dcp", "dtype", "kv_dtype", "page_size", "beam_width", "rope_style", "max_q_len", "for")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class ModelGroup(FeatureGroup):
             if self.features:
                 values["features"] = self.features
             if "for" not in values:
+                if "dcp" in values:
+                    raise SpecError("dcp is a server's decode context parallelism, so it needs --for vllm")
                 yield from model.specs(**values)
                 continue
             name = values.pop("for")

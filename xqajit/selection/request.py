@@ -37,8 +37,8 @@ class Request:
     def _from_flags(self) -> Group:
         if not self.axes and not self.op:
             raise SpecError("give a model, a manifest, an ONNX file, or --head-size, --num-q-heads and --num-kv-heads")
-        if "tp" in self.axes:
-            raise SpecError("--tp divides a model's heads; without a model, give one rank's head counts")
+        for name in self.axes.keys() & {"tp", "dcp"}:
+            raise SpecError(f"--{name} divides a model between ranks; without a model, give one rank's head counts")
         if "for" in self.axes:
             raise SpecError("--for lists what an integration launches for a model, so it needs one")
         return FlagGroup("", self.axes, self.op or "decode", features=self.features)

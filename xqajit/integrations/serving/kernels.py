@@ -28,11 +28,11 @@ class Kernels:
     image_spans: bool = False
     prefixes: bool = False
     draft_mask: bool = False
+    fp8_queries: bool = False  # over an e4m3 cache
 
     def paged(self, heads: int, kv_heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = DecodeSpec(
-            size, heads, kv_heads, self.dtype, kv_dtype, page_size, v_size=v_size, batch_invariant=self.batch_invariant
-        )
+        options: dict[str, Any] = {"v_size": v_size, "out_dtype": self.dtype, "batch_invariant": self.batch_invariant}
+        spec = DecodeSpec(size, heads, kv_heads, self._q_dtype, kv_dtype, page_size, **options)
         tiles = spec.row_tile_variants()[::-1]
         if self.image_spans:
             tiles += replace(spec, variant=IMAGE_SPANS, variant_args="int32[1] " * 3).row_tile_variants()[::-1]
@@ -43,18 +43,22 @@ class Kernels:
         return [DecodeSpec(size, heads, kv_heads, self.dtype, batch_invariant=self.batch_invariant, **keys)]
 
     def latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = MlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
+        spec = MlaSpec(heads, size, v_size, self._q_dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
         tiles = spec.row_tile_variants()[::-1]
         return [*tiles, *self._trees(spec), *self._sharing(spec), AppendMlaSpec(self.dtype, kv_dtype)]
 
     def sparse_latent(self, heads: int, size: int, v_size: int, kv_dtype: Any, page_size: int) -> list[Spec]:
-        spec = SparseMlaSpec(heads, size, v_size, self.dtype, kv_dtype, page_size, batch_invariant=self.batch_invariant)
-        return [spec, AppendMlaSpec(self.dtype, kv_dtype)]
+        shape = heads, size, v_size, self._q_dtype, kv_dtype, page_size
+        return [SparseMlaSpec(*shape, batch_invariant=self.batch_invariant), AppendMlaSpec(self.dtype, kv_dtype)]
 
     def indexer(self, heads: int, size: int, page_size: int) -> list[Spec]:
         """A server's indexer has e4m3 queries and a packed e4m3 cache."""
         scores = IndexScoresSpec(heads, size, "float8_e4m3", page_size=page_size)
         return [scores, TopSlotsSpec(), AppendIndexSpec(size, self.dtype, "float8_e4m3")]
+
+    @property
+    def _q_dtype(self) -> Any:
+        return "float8_e4m3" if self.fp8_queries else self.dtype
 
     def _trees(self, spec: DecodeSpec | MlaSpec) -> list[Spec]:
         return [*replace(spec, draft_mask=True).row_tile_variants()[::-1]] if self.draft_mask else []

@@ -1,5 +1,6 @@
 """XQAJIT, the backend for ordinary attention."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -16,13 +17,15 @@ from vllm.v1.attention.backend import (
 from xqajit.errors import SpecError
 from xqajit.integrations.serving.calls import process_engine
 from xqajit.integrations.serving.kernels import Kernels
-from xqajit.integrations.vllm.kernels import CACHE_TYPES
+from xqajit.integrations.vllm.kernels import CACHE_TYPES, sharded
 from xqajit.integrations.vllm.layer import LayerAttention, Step
 from xqajit.integrations.vllm.prefixes import prefix_buffer
+from xqajit.integrations.vllm.shards import Shards
 from xqajit.integrations.vllm.spans import SpanBuffer
-from xqajit.integrations.vllm.support import Supported, refuse
+from xqajit.integrations.vllm.support import Supported, refuse, takes_fp8_queries
 from xqajit.jit.spec import Spec
 from xqajit.ops.attention.sharing import two_fit
+from xqajit.ops.cache_formats import FORMATS, NVFP4
 
 _CAUSAL_BY_REQUEST = "XQAJIT cannot switch causality for each request, as a diffusion model does"
 
@@ -48,6 +51,17 @@ class XqajitBackend(Supported):
         return list(range(8, 512 + 1, 8))
 
     @classmethod
+    def customize_spec(cls, spec: Any) -> Any:
+        """With NVFP4, a block has one part for each head's keys and one for its values, each with its scales."""
+        if not spec.kv_quant_mode.is_nvfp4:
+            return spec
+        if spec.head_size_v != spec.head_size:
+            raise SpecError(f"an NVFP4 cache needs values of the keys' size, {spec.head_size}, not {spec.head_size_v}")
+        FORMATS[NVFP4].check_head("head_size", spec.head_size)
+        token_bytes = FORMATS[NVFP4].token_bytes(spec.head_size)
+        return replace(spec, num_head_slots=2 * spec.num_kv_heads, state_content_bytes=token_bytes)
+
+    @classmethod
     def supports_attn_type(cls, attn_type: str) -> bool:
         return attn_type in (AttentionType.DECODER, AttentionType.ENCODER_ONLY, AttentionType.ENCODER_DECODER)
 
@@ -68,16 +82,10 @@ class XqajitBackend(Supported):
         return True
 
 
-def _can_share(layer: Any) -> bool:
-    sees_all = not layer.impl.window and not layer.impl.is_encoder
-    return sees_all and two_fit(layer.num_heads // layer.num_kv_heads, layer.head_size_v)
-
-
 class XqajitBuilder(AttentionMetadataBuilder):
     """The kernels plan on the device, so any batch can replay a graph."""
 
     _cudagraph_support = AttentionCGSupport.ALWAYS
-    supports_draft_decode_metadata_update = True
 
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: VllmConfig, device: torch.device):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
@@ -87,17 +95,25 @@ class XqajitBuilder(AttentionMetadataBuilder):
         self._spans = SpanBuffer(most_tokens, device) if vllm_config.model_config.is_mm_prefix_lm else None
         # The block size is settled only now, and the rank's device is the current one.
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
-        shares = any(map(_can_share, layers))
+        is_sharded = not layers[0].impl.is_encoder and layers[0].impl.dcp_world_size > 1 and kv_cache_spec.dcp_sharded
+        self._shards = Shards(vllm_config, layers, device) if is_sharded else None
+        self.supports_draft_decode_metadata_update = not is_sharded  # a drafter does not advance the ranks' shares
+        shares = any(map(self._can_share, layers))
         self._prefixes = prefix_buffer(vllm_config, kv_cache_spec.block_size, device) if shares else None
         process_engine().preload(dict.fromkeys(spec for layer in layers for spec in self._specs(layer)))
 
+    def _can_share(self, layer: Any) -> bool:
+        group = layer.num_heads // layer.num_kv_heads * (self._shards.ranks if self._shards else 1)
+        return not layer.impl.window and not layer.impl.is_encoder and two_fit(group, layer.head_size_v)
+
     def _specs(self, layer: Any) -> list[Spec]:
-        shares = self._prefixes is not None and _can_share(layer)
-        kernels = Kernels(layer.dtype, layer.impl.batch_invariant, self._spans is not None, shares)
+        impl, shares = layer.impl, self._prefixes is not None and self._can_share(layer)
+        kernels = Kernels(layer.dtype, impl.batch_invariant, bool(self._spans), shares, fp8_queries=impl.fp8_queries)
         heads = layer.num_heads, layer.num_kv_heads, layer.head_size, layer.head_size_v
-        if layer.impl.is_encoder:
+        if impl.is_encoder:
             return kernels.packed(*heads)
-        return kernels.paged(*heads, layer.impl.kv_dtype, self.kv_cache_spec.block_size)
+        cache = impl.kv_dtype, self.kv_cache_spec.block_size
+        return sharded(kernels, self._shards.ranks, *heads, *cache) if self._shards else kernels.paged(*heads, *cache)
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: CommonAttentionMetadata, fast_build: bool = False
@@ -108,13 +124,13 @@ class XqajitBuilder(AttentionMetadataBuilder):
         step = Step(
             query_start_loc=batch.query_start_loc[: batch.num_reqs + 1],
             max_query_len=int(batch.max_query_len),
-            seq_lens=batch.seq_lens[: batch.num_reqs],
+            seq_lens=self._shards.lengths(batch) if self._shards else batch.seq_lens[: batch.num_reqs],
             block_table=batch.block_table_tensor[: batch.num_reqs],
             slot_mapping=batch.slot_mapping,
             causal=batch.causal,
             mm_prefix_range=self._spans.fill(batch) if self._spans and batch.causal else None,
         )
-        if self._prefixes:
+        if self._prefixes and not (self._shards and step.max_query_len > 1):  # those lengths lack the queries
             step.prefixes = self._prefixes.fill(step.seq_lens, step.block_table, step.query_start_loc)
         return step
 
@@ -129,6 +145,8 @@ class XqajitBuilder(AttentionMetadataBuilder):
 
 
 class XqajitImpl(LayerAttention, AttentionImpl):
+    supports_dcp = can_return_lse_for_decode = supports_mtp_with_cp_non_trivial_interleave_size = True
+
     def __init__(
         self,
         num_heads: int,
@@ -146,12 +164,16 @@ class XqajitImpl(LayerAttention, AttentionImpl):
     ) -> None:
         refuse("XQAJIT", **others)
         self.num_heads, self.num_kv_heads = num_heads, num_kv_heads
+        is_encoder = attn_type == AttentionType.ENCODER_ONLY
+        reads_only_cache = not is_encoder and self.dcp_world_size == 1  # the step's own keys are 16-bit
+        self.supports_quant_query_input = reads_only_cache and takes_fp8_queries(CACHE_TYPES[kv_cache_dtype], (9, 10))
         super().__init__(
             engine=process_engine(),
             head_size=head_size,
             scale=float(scale),
             kv_cache_dtype=kv_cache_dtype,
-            is_encoder=attn_type == AttentionType.ENCODER_ONLY,
+            is_encoder=is_encoder,
+            fp8_queries=self.supports_quant_query_input,
             window=sliding_window,
             softcap=logits_soft_cap or None,  # vLLM turns it off with 0 too
             sinks=sinks,

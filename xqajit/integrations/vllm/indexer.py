@@ -4,6 +4,7 @@ import inspect
 from functools import cache, wraps
 from importlib import import_module
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -12,13 +13,16 @@ from vllm.compilation.breakable_cudagraph import eager_break_during_capture
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers import sparse_attn_indexer as vllms
 from vllm.platforms import current_platform
+from vllm.utils import deep_gemm
 
 from xqajit.errors import SpecError
 from xqajit.integrations.serving.calls import LayerCall, process_engine
+from xqajit.integrations.vllm.support import class_path
 from xqajit.ops.indexer import append_index, index_scores, top_slots
 
 _CUDA_MODEL = "vllm.models.deepseek_v32.attention"
 _KNOWN = f"{_CUDA_MODEL}.DeepseekV32Indexer", "vllm.model_executor.models.deepseek_v2.Indexer"
+_living: WeakSet["LayerIndexer"] = WeakSet()
 
 
 class LayerIndexer:
@@ -27,13 +31,14 @@ class LayerIndexer:
     attention_page_size: int
 
     def __init__(self, indexer: Any) -> None:
-        if (kind := f"{type(indexer).__module__}.{type(indexer).__name__}") not in _KNOWN:
+        if (kind := class_path(indexer)) not in _KNOWN:
             raise SpecError(f"XQAJIT_MLA_SPARSE serves the indexer of DeepSeek V3.2 and GLM-5, and not {kind}")
         self.heads, self.size, self._name = indexer.n_head, indexer.head_dim, indexer.k_cache.prefix
         k, engine = indexer.topk_tokens, process_engine()
         self._append = LayerCall(engine, append_index, lambda cache: {"k_cache": cache})
         self._score = LayerCall(engine, index_scores, lambda cache: {"k_cache": cache})
         self._choose = LayerCall(engine, top_slots, lambda: {"k": k, "page_size": self.attention_page_size})
+        _living.add(self)
         _divert_vllms_indexer()
 
     def __call__(self, cache: Tensor, q: Tensor, new_keys: Tensor | None, weights: Tensor, slots: Tensor) -> None:
@@ -49,6 +54,19 @@ class LayerIndexer:
             scores = self._score({"q": q[rows], "weights": weights[rows]}, (cache,), keys)
             self._choose({"scores": scores, "out": slots[rows]}, (), latents)
             del scores  # so that the next part's take their memory
+
+
+def use_float_scales(other_layers: list[Any]) -> None:
+    """On sm_10x vLLM's CUDA model would fill the index cache with exponent bytes for DeepGEMM. It has both formats."""
+    if not deep_gemm.mqa_logits_use_mx_scales():
+        return
+    if any(layer.get_attn_backend().is_sparse() for layer in other_layers):
+        raise SpecError(
+            "on this GPU, all sparse layers of a process must have one backend; "
+            'set "attention_backend": "XQAJIT_MLA_SPARSE" in --speculative-config'
+        )
+    writer: Any = import_module("vllm.models.deepseek_v32.common.kernels")
+    writer.mqa_logits_use_mx_scales = lambda: not _living and deep_gemm.mqa_logits_use_mx_scales()
 
 
 @cache

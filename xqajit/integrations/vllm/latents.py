@@ -1,8 +1,13 @@
 """What the dense and the sparse MLA backend share."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
+from vllm.config import get_current_vllm_config
 
 from xqajit.integrations.serving.calls import Arguments, LayerCall, process_engine
+from xqajit.integrations.vllm.support import takes_fp8_queries
 from xqajit.ops.append import append_mla
 from xqajit.ops.cache_formats import RECORDS
 
@@ -10,7 +15,9 @@ from xqajit.ops.cache_formats import RECORDS
 class LatentCache:
     """The part of a layer's implementation that writes and describes its cache."""
 
-    def init_latent_cache(self, kv_dtype: str | None) -> None:
+    def init_latent_cache(self, kv_dtype: str | None, fp8_generations: tuple[int, ...]) -> None:
+        is_bfloat16 = get_current_vllm_config().model_config.dtype == torch.bfloat16  # as the result for an fp8 q is
+        self.supports_quant_query_input = is_bfloat16 and takes_fp8_queries(kv_dtype, fp8_generations)
         self.kv_dtype, self._has_scale = kv_dtype, kv_dtype not in (None, RECORDS)
         self._append = LayerCall(process_engine(), append_mla, self.cache_arguments)
 
@@ -36,8 +43,13 @@ class LatentCache:
         """Returns the layer's own tensors, as `cache_arguments` takes them."""
         return (kv_cache, kv_scale) if self._has_scale else (kv_cache,)
 
-    def cache_arguments(self, kv_cache: Tensor, kv_scale: Tensor | None = None) -> Arguments:
-        return {"kv_cache": kv_cache, "kv_scale": kv_scale, "kv_dtype": self.kv_dtype}
+    def attended(self, kv_cache: Tensor, layer: Any) -> tuple[Tensor, ...]:
+        stored = self.stored(kv_cache, layer._k_scale)
+        return (*stored, layer._q_scale) if self.supports_quant_query_input else stored
+
+    def cache_arguments(self, kv_cache: Tensor, *scales: Tensor) -> Arguments:
+        named_scales = dict(zip(("kv_scale", "q_scale"), scales, strict=False))
+        return {"kv_cache": kv_cache, "kv_dtype": self.kv_dtype} | named_scales
 
     @staticmethod
     def query_parts(q: Tensor | tuple[Tensor, Tensor]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """What XQAJIT does for each layer of each step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,11 +11,13 @@ from torch import Tensor
 from xqajit.errors import InputError
 from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments
 from xqajit.integrations.serving.kernels import ANY_COUNT, IMAGE_SPANS
+from xqajit.integrations.vllm.context_parallel import ShardedAttention
 from xqajit.integrations.vllm.kernels import CACHE_TYPES
 from xqajit.integrations.vllm.spans import Spans
 from xqajit.jit.engine import Engine
 from xqajit.ops.append import append_kv
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE
+from xqajit.ops.cache_formats import FORMATS, NVFP4
 from xqajit.ops.decode import decode_attention
 
 
@@ -68,6 +71,7 @@ class LayerAttention:
     scale: float
     kv_cache_dtype: str = "auto"
     is_encoder: bool = False
+    fp8_queries: bool = False
     window: int | None = None
     softcap: float | None = None
     sinks: Tensor | None = None
@@ -78,11 +82,17 @@ class LayerAttention:
         self.kv_dtype = None if self.is_encoder else CACHE_TYPES[self.kv_cache_dtype]
         self._per_head = {name: x for name in ("sinks", "alibi_slopes") if (x := getattr(self, name)) is not None}
         self._scales: tuple[Tensor, ...] = ()
-        self._append = LayerCall(self.engine, append_kv, self._cache)
+        self._sharded: ShardedAttention | None = None
+        self._append = LayerCall(self.engine, append_kv, lambda *stored: self._cache(*stored[:3]))
         self._attend = {
             causal: LayerCall(self.engine, decode_attention, partial(self._attention, causal))
             for causal in (False, True)
         }
+
+    def shard(self, gather: Callable[..., Any], combine: Callable[..., Any]) -> None:
+        """From now on the cache holds only this rank's part of each sequence."""
+        logits = {"scale": self.scale, "softcap": self.softcap}
+        self._sharded = ShardedAttention(self.engine, self._cache, logits, gather, combine)
 
     def process_weights_after_loading(self, act_dtype: torch.dtype) -> None:
         self._scales = ()  # a checkpoint's loader replaces them
@@ -114,6 +124,8 @@ class LayerAttention:
             raise InputError("output_scale was given, but XQAJIT does not declare fused output quantization")
         if attn_metadata is None:  # vLLM is measuring its memory
             return output.zero_()
+        if self._sharded:
+            return self._sharded(query, key, value, self._stored(layer, kv_cache), attn_metadata, output)
         attend, per_head = self._attend[attn_metadata.causal], self._per_head.values()
         if self.is_encoder:
             changing = {"q": query, "k_cache": key, "v_cache": value, "out": output}
@@ -123,14 +135,18 @@ class LayerAttention:
 
     def _stored(self, layer: Any, kv_cache: Tensor) -> tuple[Tensor, ...]:
         if self.kv_dtype and not self._scales:  # a module's buffers are slow to look up
-            self._scales = layer._k_scale, layer._v_scale
+            self._scales = layer._k_scale, layer._v_scale, *[layer._q_scale] * self.fp8_queries
         return kv_cache, *self._scales
 
-    def _cache(self, kv_cache: Tensor, k_scale: Tensor | None = None, v_scale: Tensor | None = None) -> Arguments:
+    def _cache(self, kv_cache: Tensor, *scales: Tensor) -> Arguments:
         """vLLM's cache is `[blocks, Hkv, block_size, key and value]`, in any physical order."""
         data = kv_cache.view(torch.uint8) if self.kv_dtype else kv_cache
-        halves = {"k_cache": data[..., : self.head_size], "v_cache": data[..., self.head_size :]}
-        return halves | {"kv_layout": "HND", "kv_dtype": self.kv_dtype, "k_scale": k_scale, "v_scale": v_scale}
+        if self.kv_dtype == NVFP4:
+            arrays = _with_block_scales(data, self.head_size)
+        else:
+            arrays = {"k_cache": data[..., : self.head_size], "v_cache": data[..., self.head_size :]}
+        named_scales = dict(zip(("k_scale", "v_scale", "q_scale"), scales, strict=False))
+        return arrays | named_scales | {"kv_layout": "HND", "kv_dtype": self.kv_dtype}
 
     def _attention(self, causal: bool, *own: Tensor) -> Arguments:
         arguments: Arguments = {} if self.is_encoder else self._cache(*own[: 1 + len(self._scales)])
@@ -145,3 +161,12 @@ class LayerAttention:
         if not self.is_encoder and "causal" not in arguments:
             arguments["fewer_keys"] = True  # vLLM's dummy batches promise no more than FlashAttention needs
         return arguments | {"batch_invariant": self.batch_invariant and "tokens"}  # the batch chunks the prompts
+
+
+def _with_block_scales(cache: Tensor, head_size: int) -> Arguments:
+    """Keys and values alternate on the heads' axis. Each part holds all its tokens' elements, and then their scales."""
+    blocks, parts, tokens, _ = cache.shape
+    runs = cache.view(blocks, parts, -1).tensor_split([tokens * FORMATS[NVFP4].row_bytes(head_size)], 2)
+    elements, scales = (run.unflatten(2, (tokens, -1)) for run in runs)
+    keys = {"k_cache": elements[:, ::2], "k_block_scales": scales[:, ::2]}
+    return keys | {"v_cache": elements[:, 1::2], "v_block_scales": scales[:, 1::2]}

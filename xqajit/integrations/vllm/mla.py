@@ -18,16 +18,19 @@ from vllm.model_executor.layers.attention.mla_attention import (
 from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
+from xqajit.errors import SpecError
 from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments, joining_parts, process_engine
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES
 from xqajit.integrations.vllm.latents import LatentCache
 from xqajit.integrations.vllm.prefixes import prefix_buffer
-from xqajit.integrations.vllm.support import Supported, refuse
+from xqajit.integrations.vllm.support import Supported, class_path, refuse
+from xqajit.jit.spec import Spec
 from xqajit.ops.attention.sharing import two_fit
 from xqajit.ops.mla import mla_decode
 
 _decode_parts = joining_parts(mla_decode)
+_KIMI_LAYER = "vllm.models.kimi_k3.nvidia.mla.MultiHeadLatentAttention"
 
 
 class XqajitMlaBackend(Supported, MLACommonBackend):
@@ -64,30 +67,52 @@ class MlaStep(MLACommonMetadata):
 
 
 class XqajitMlaBuilder(MLACommonMetadataBuilder):
-    _cudagraph_support = AttentionCGSupport.UNIFORM_BATCH  # vLLM plans a prefill's context on the host
     query_len_support = QueryLenSupport.VARLEN
     supports_non_causal_multi_token_decode = True
-    supports_draft_decode_metadata_update = True
     # Below about 170 queries, expanding the context's latents is more arithmetic than attending to them as they are.
     reorder_batch_threshold = 128
 
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: VllmConfig, device: torch.device):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device, MlaStep)
-        if envs.VLLM_BATCH_INVARIANT:
-            # The batch decides where a prompt is chunked, and the expanded path rounds otherwise for each chunking.
+        layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
+        ranks = layers[0].impl.dcp_world_size  # q comes with the heads of them all
+        self.supports_draft_decode_metadata_update = ranks == 1  # a drafter does not advance the ranks' shares
+        if not self._can_expand(layers[0]):
             self.reorder_batch_threshold = vllm_config.scheduler_config.max_num_batched_tokens
-        impls = [vllm_config.compilation_config.static_forward_context[name].impl for name in layer_names]
-        shares = any(two_fit(each.num_heads, each.kv_lora_rank) for each in impls)
+        impls = [layer.impl for layer in layers]
+        shares = any(two_fit(ranks * each.num_heads, each.kv_lora_rank) for each in impls)
         self._prefixes = prefix_buffer(vllm_config, kv_cache_spec.block_size, device) if shares else None
-        kernels = Kernels(vllm_config.model_config.dtype, envs.VLLM_BATCH_INVARIANT, prefixes=bool(self._prefixes))
-        for shape in dict.fromkeys(
-            (each.num_heads, each.head_size, each.kv_lora_rank, each.kv_dtype) for each in impls
-        ):
-            process_engine().preload(kernels.latent(*shape, kv_cache_spec.block_size))
+        process_engine().preload(dict.fromkeys(spec for each in impls for spec in self._specs(each)))
+
+    def _can_expand(self, layer: Any) -> bool:
+        """Whether a prefill may take vLLM's path that expands the latents."""
+        # Over an fp8 cache, Kimi's layer has that path only for a prefill backend that takes fp8 queries.
+        if class_path(layer) == _KIMI_LAYER and layer.impl.kv_dtype and self.q_data_type != torch.float8_e4m3fn:
+            if layer.impl.dcp_world_size > 1:
+                raise SpecError(
+                    "vLLM's Kimi models cannot prefill over an fp8 cache with decode context parallelism and this "
+                    "prefill backend; leave out --kv-cache-dtype or --decode-context-parallel-size"
+                )
+            return False
+        # The batch decides where a prompt is chunked, and the expanded path rounds otherwise for each chunking.
+        return not envs.VLLM_BATCH_INVARIANT
+
+    def _specs(self, impl: Any) -> list[Spec]:
+        options = {"prefixes": bool(self._prefixes), "fp8_queries": impl.supports_quant_query_input}
+        kernels = Kernels(self.vllm_config.model_config.dtype, envs.VLLM_BATCH_INVARIANT, **options)
+        heads = impl.num_heads * impl.dcp_world_size
+        return kernels.latent(heads, impl.head_size, impl.kv_lora_rank, impl.kv_dtype, self.kv_cache_spec.block_size)
 
     @classmethod
-    def get_varlen_cudagraph_max_query_len(cls, vllm_config: VllmConfig, kv_cache_spec: Any) -> int:
-        return max_decode_query_len(vllm_config)
+    def get_cudagraph_support(cls, vllm_config: VllmConfig, kv_cache_spec: Any) -> AttentionCGSupport:
+        """vLLM plans a prefill's context on the host, and under context parallelism drafts count as prefills."""
+        is_sharded = vllm_config.parallel_config.decode_context_parallel_size > 1
+        return AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE if is_sharded else AttentionCGSupport.UNIFORM_BATCH
+
+    @classmethod
+    def get_varlen_cudagraph_max_query_len(cls, vllm_config: VllmConfig, kv_cache_spec: Any) -> int | None:
+        takes_drafts = cls.get_cudagraph_support(vllm_config, kv_cache_spec) == AttentionCGSupport.UNIFORM_BATCH
+        return max_decode_query_len(vllm_config) if takes_drafts else None
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> MlaStep:
         step = super().build(common_prefix_len, common_attn_metadata, fast_build)
@@ -105,14 +130,14 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
 
 class XqajitMlaImpl(LatentCache, MLACommonImpl):
     supports_pcp = False
+    supports_dcp = can_return_lse_for_decode = True
 
     def __init__(self, **layer: Any) -> None:
         refuse(
             "XQAJIT_MLA", **{name: layer.get(name) for name in ("alibi_slopes", "sliding_window", "logits_soft_cap")}
         )
         super().__init__(**layer)
-        self.supports_quant_query_input = False  # the kernel would only widen q again
-        self.init_latent_cache(MLA_CACHE_TYPES[self.kv_cache_dtype])
+        self.init_latent_cache(MLA_CACHE_TYPES[self.kv_cache_dtype], fp8_generations=(9, 10))
         self._batch_invariant = envs.VLLM_BATCH_INVARIANT and "tokens"
         self._attend = LayerCall(process_engine(), _decode_parts, self._attention)
         # The layer selects its prefill backend next, by a setting of its own.
@@ -121,10 +146,10 @@ class XqajitMlaImpl(LatentCache, MLACommonImpl):
 
     def forward_mqa(
         self, q: Tensor | tuple[Tensor, Tensor], kv_c_and_k_pe_cache: Tensor, attn_metadata: MlaStep, layer: Any
-    ) -> tuple[Tensor, None]:
-        stored = self.stored(kv_c_and_k_pe_cache, layer._k_scale)
-        return self._attend(self.query_parts(q), stored, attn_metadata.decodes), None
+    ) -> tuple[Tensor, Tensor | None]:
+        result = self._attend(self.query_parts(q), self.attended(kv_c_and_k_pe_cache, layer), attn_metadata.decodes)
+        return result if self.need_to_return_lse_for_decode else (result, None)
 
     def _attention(self, *stored: Tensor) -> Arguments:
         options = {"scale": self.scale, "v_size": self.kv_lora_rank, "batch_invariant": self._batch_invariant}
-        return self.cache_arguments(*stored) | options
+        return self.cache_arguments(*stored) | options | {"return_lse": self.need_to_return_lse_for_decode}

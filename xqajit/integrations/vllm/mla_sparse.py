@@ -1,5 +1,6 @@
 """XQAJIT_MLA_SPARSE, the backend for attention on the latents that an indexer has chosen."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -66,8 +67,8 @@ class XqajitSparseBackend(Supported):
 
     @classmethod
     def supports_compute_capability(cls, capability: DeviceCapability) -> bool:
-        """vLLM's model fills the index cache itself. Before sm_89 it cannot, and on sm_10x it uses MX scales."""
-        return capability.to_int() >= 89 and capability.major != 10
+        """vLLM's model fills the index cache itself, which it cannot before sm_89."""
+        return capability.to_int() >= 89
 
 
 class XqajitSparseBuilder(AttentionMetadataBuilder):
@@ -88,7 +89,7 @@ class XqajitSparseBuilder(AttentionMetadataBuilder):
         kernels, page_size = Kernels(self.vllm_config.model_config.dtype, envs.VLLM_BATCH_INVARIANT), self._page_size
         if indexer := getattr(layer, "xqajit_indexer", None):
             return kernels.indexer(indexer.heads, indexer.size, page_size)
-        return kernels.sparse_latent(
+        return replace(kernels, fp8_queries=layer.impl.supports_quant_query_input).sparse_latent(
             layer.num_heads, layer.head_size, layer.kv_lora_rank, layer.impl.kv_dtype, page_size
         )
 
@@ -131,7 +132,7 @@ class XqajitSparseImpl(LatentCache, MLAAttentionImpl, SharedTopkIndicesBuffer):
         refuse(_NAME, **options, HiSparse=get_current_vllm_config().attention_config.hisparse_config)
         self.num_heads, self.head_size, self.scale = layer["num_heads"], layer["head_size"], float(layer["scale"])
         self.kv_lora_rank, self.kv_cache_dtype = layer["kv_lora_rank"], layer["kv_cache_dtype"]
-        self.init_latent_cache(SPARSE_CACHE_TYPES[self.kv_cache_dtype])
+        self.init_latent_cache(SPARSE_CACHE_TYPES[self.kv_cache_dtype], fp8_generations=(10,))
         self.init_topk_indices_buffer(indexer, topk_indices_buffer)
         self._attend = LayerCall(process_engine(), _sparse_parts, self._attention)
         if indexer is not None:  # or else the layer takes an earlier one's choice
@@ -146,7 +147,7 @@ class XqajitSparseImpl(LatentCache, MLAAttentionImpl, SharedTopkIndicesBuffer):
     ) -> tuple[Tensor, None]:
         parts = self.query_parts(q)
         parts["slots"] = self.topk_indices_buffer[: len(parts["q"])]
-        return self._attend(parts, self.stored(kv_c_and_k_pe_cache, layer._k_scale)), None
+        return self._attend(parts, self.attended(kv_c_and_k_pe_cache, layer)), None
 
     def _attention(self, *stored: Tensor) -> Arguments:
         options = {"scale": self.scale, "v_size": self.kv_lora_rank, "batch_invariant": bool(envs.VLLM_BATCH_INVARIANT)}
