@@ -9,6 +9,7 @@ import numpy as np
 import xqajit
 from xqajit.ops.decode.cases import build as build_decode
 from xqajit.ops.mla.cases import build as build_mla
+from xqajit.ops.prefixes.samples import sharing_batch
 from xqajit.ops.sdpa.cases import build as build_sdpa
 from xqajit.ops.sparse.cases import build as build_sparse
 
@@ -191,6 +192,26 @@ def draw_sparse(seed, family, packed=False, latent=False):
     options |= {"gaps": dice.pick([0, 0.01, 0.5]), "each_head": dice.chance(0.5), "counted": dice.chance(0.3)}
     case = build_sparse(spec, "drawn", dice.batch(1, False)[0], seed, **options)
     return spec, dice.arch(family), dice.between(1, 5), case
+
+
+def drawn_with_few_heads(seed):
+    """DeepSeek's sizes in at most 16 rows, on chips that have room for eight warps."""
+    dice = Dice(seed)
+    heads, dtype = dice.pick([3, 8, 16, 16]), dice.pick(["fp16", "bf16", "bf16", "fp8"])
+    fields = {
+        "head_size": dice.pick([576, 576, 512]),
+        "dtype": dtype,
+        "kv_dtype": ["fp8_ds_mla", dice.pick(EIGHT_BITS), dtype.replace("fp8", "bf16")][seed % 3],
+        "page_size": dice.pick([1, 16, 64, 48]),
+    }
+    if seed % 2:
+        spec, options = xqajit.SparseMlaSpec(heads, **fields), {"gaps": dice.pick([0, 0.5]), "counted": True}
+        case = build_sparse(spec, "drawn", dice.batch(1, False)[0], seed, **options)
+    else:
+        spec = xqajit.MlaSpec(heads, max_q_len=16 // heads, draft_mask=heads < 16, prefixes=seed % 8 == 4, **fields)
+        batch = sharing_batch(spec.max_q_len, spec.page_size) if spec.prefixes else dice.batch(spec.max_q_len, True)
+        case = build_mla(spec, "drawn", *batch, seed)
+    return spec, dice.pick(["sm_80", "sm_90a", "sm_100"]), dice.between(1, 4), case
 
 
 NARROW_AND_SPARSE = [

@@ -4,6 +4,9 @@ import pytest
 import xqajit
 from tests.attention.running import check, profiled
 from tests.marks import slow
+from xqajit.jit.arch import Arch
+from xqajit.ops.attention.plan import plan
+from xqajit.ops.attention.tiers import tiers_of
 from xqajit.ops.mla.cases import build
 
 
@@ -20,11 +23,34 @@ def test_128_heads(emulated, arch, spec, opcode):
     assert any(name.startswith(opcode) for name in profile.opcodes)
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-def test_each_latent_byte_is_read_once(emulated, arch):
-    spec, engine = xqajit.MlaSpec(16, page_size=64), emulated(arch, 1)
+@pytest.mark.parametrize("number", [90, 100, 103])
+@pytest.mark.parametrize("kv_dtype", [None, "fp8", "int8", "fp8_ds_mla"])
+def test_up_to_16_rows_are_not_padded_to_64(number, kv_dtype):
+    for heads, count in (1, 1), (8, 1), (8, 2), (16, 1), (16, 2), (17, 1), (128, 1):
+        spec = xqajit.MlaSpec(heads, kv_dtype=kv_dtype, max_q_len=count)
+        assert plan(spec, Arch(number)).choices["rows"] == next(
+            rows for rows in (8, 16, 64) if rows >= min(64, heads * count)
+        )
+    assert plan(xqajit.SparseMlaSpec(16, kv_dtype=kv_dtype), Arch(number)).choices["family"] == "mma"
+
+
+def test_decodes_drafts_and_prompts_each_have_a_launch():
+    tiers = tiers_of(xqajit.MlaSpec(16, max_q_len=40), Arch(90), 40)
+    assert [(tier.counts, tier.spec.shape().row_tile) for tier in tiers] == [
+        ((1, 1), 16),
+        ((2, 16), 64),
+        ((17, 40), 64),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_dtype", "token_bytes"),
+    [(16, None, 1152), (16, "fp8", 576), slow(16, "fp8_ds_mla", 656), slow(32, None, 1152)],
+)
+def test_each_latent_byte_is_read_once(emulated, heads, kv_dtype, token_bytes):
+    spec, engine = xqajit.MlaSpec(heads, kv_dtype=kv_dtype, page_size=64), emulated(sm_count=1)
     short, long = (profiled(build(spec, "sample", [length], 1), engine, xqajit.mla_decode) for length in (128, 384))
-    assert 1 <= (long.global_bytes_read - short.global_bytes_read) / (256 * 576 * 2) < 1.01
+    assert 1 <= (long.global_bytes_read - short.global_bytes_read) / (256 * token_bytes) < 1.01
     assert long.bank_conflicts == short.bank_conflicts
 
 
@@ -63,7 +89,7 @@ def test_mma_multiplies_each_key_once(emulated):
 
 @pytest.mark.parametrize(("kv_dtype", "page_size"), [("fp8", 64), slow(None, 1)])
 def test_hopper_gathers_what_tma_cannot_copy(emulated, kv_dtype, page_size):
-    spec = xqajit.MlaSpec(16, kv_dtype=kv_dtype, page_size=page_size)
+    spec = xqajit.MlaSpec(32, kv_dtype=kv_dtype, page_size=page_size)
     opcodes = profiled(build(spec, "sample", [200, 0, 70], 1), emulated(), xqajit.mla_decode).opcodes
     assert {name.split(".")[0] for name in opcodes} & {"wgmma", "mma"} == {"wgmma"}
 

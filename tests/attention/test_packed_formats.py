@@ -16,30 +16,61 @@ E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -
 FOUR_BITS = small(kv_dtype="nvfp4")
 
 
-def lone_values(engine, records, dtype=BF16):
-    """A token that attends to one record gets its latent."""
-    q, slots = np.zeros((len(records), 16, 576), dtype), np.arange(len(records), dtype=np.int32)[:, None]
+def lone_values(engine, records, dtype=BF16, heads=16):
+    """A token that attends to one record gets its latent. With many heads, that is widened in shared memory."""
+    q, slots = np.zeros((len(records), heads, 576), dtype), np.arange(len(records), dtype=np.int32)[:, None]
     cache = np.resize(records, (1, 64, 656))
     return xqajit.sparse_mla(q, cache, slots, scale=1.0, kv_dtype="fp8_ds_mla", engine=engine)[:, 0]
 
 
-@pytest.mark.parametrize(("arch", "dtype"), [("sm_90a", BF16), slow("sm_80", BF16), slow("sm_89", np.float16)])
-def test_a_record_is_read_with_any_scale_and_rounded_once(emulated, arch, dtype):
+@pytest.mark.parametrize(
+    ("arch", "dtype", "heads"),
+    [
+        ("sm_90a", BF16, 16),
+        ("sm_90a", BF16, 32),
+        slow("sm_80", BF16, 16),
+        slow("sm_89", np.float16, 16),
+        slow("sm_80", np.float16, 32),
+    ],
+)
+def test_a_record_is_read_with_any_scale_and_rounded_once(emulated, arch, dtype, heads):
     scales = np.float32([[1, 0.0123, -3.3, 0], [127.9, 128, 101.3, 1e-3], [1e-30, 1e30, 7e4, 3e-9]])
     records = np.zeros((2 + (dtype == BF16), 656), np.uint8)
     records[:, :512] = np.resize(np.setdiff1d(np.arange(256), [0x7F, 0xFF]), 512)
     records[:, 512:528] = scales[: len(records)].view(np.uint8)
-    got, want = lone_values(emulated(arch), records, dtype).astype(np.float64), unpack_records(records)[:, :512]
+    got = lone_values(emulated(arch), records, dtype, heads).astype(np.float64)
+    want = unpack_records(records)[:, :512]
     limits = ml_dtypes.finfo(dtype)
     assert (abs(got - want) <= np.maximum(0.51 * float(limits.eps) * abs(want), float(limits.smallest_subnormal))).all()
 
 
 @pytest.mark.parametrize(("at", "byte"), [(3, 0x7F), (500, 0xFF), (slice(516, 520), 0xFF), (slice(654, 656), 0xFF)])
-def test_a_nan_in_a_record_stays_one(engine, at, byte):
+@pytest.mark.parametrize("heads", [16, 32])
+def test_a_nan_in_a_record_stays_one(engine, at, byte, heads):
     records = pack_records(np.ones((2, 576)))
     records[0, at] = byte
-    out = lone_values(engine, records).astype(np.float32)
+    out = lone_values(engine, records, heads=heads).astype(np.float32)
     assert np.isnan(out[0]).all() and (out[1] == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_records_whose_scales_lie_far_apart_are_weighed_exactly(emulated, seed):
+    """Scales rise, fall or jump between tokens, and so do the logits, which come from the rotary part alone."""
+    rng, ramp = np.random.default_rng(seed), np.linspace(-1, 1, 256)
+    exponents = 70 * np.stack([ramp, -ramp, rng.uniform(-1, 1, 256), np.full(256, -1)], -1)
+    tokens = np.concatenate([rng.standard_normal((256, 512)), np.zeros((256, 64))], -1)
+    tokens[:, 512], tokens[:, 513] = ramp, rng.uniform(-1, 1, 256)
+    records = pack_records(tokens)
+    records[:, 512:528] = (2**exponents * rng.choice([-1, 1], (256, 4))).astype(np.float32).view(np.uint8)
+    q = np.zeros((1, 16, 576), BF16)
+    q[0, :, 512:514] = rng.uniform(-15, 15, (16, 2))
+    slots, engine = np.arange(256, dtype=np.int32)[None], emulated(sm_count=1 + seed)
+    out = xqajit.sparse_mla(q, records.reshape(4, 64, 656), slots, scale=1.0, kv_dtype="fp8_ds_mla", engine=engine)
+    keys = unpack_records(records)
+    weights = np.exp(q[0].astype(np.float64) @ keys.T)
+    want = (weights @ keys[:, :512] / weights.sum(-1, keepdims=True)).reshape(64, 128)
+    errors = np.linalg.norm(out.astype(np.float64).reshape(64, 128) - want, axis=-1) / np.linalg.norm(want, axis=-1)
+    assert errors.max() < 4e-3
 
 
 @pytest.mark.parametrize(("arch", "rotary"), [("sm_90a", 64), ("sm_90a", 0), slow("sm_80", 64)])

@@ -1,5 +1,7 @@
 """What the lists of slots promise beyond the seeded draws."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -10,7 +12,11 @@ from xqajit.ops.sparse.cases import build
 
 GQA = xqajit.SparseSpec(64, 8, 2, dtype="float16")
 MLA = xqajit.SparseMlaSpec(16, kv_dtype="fp8_ds_mla", page_size=64)
-KERNELS = [pytest.param(GQA, xqajit.sparse_attention, id="mma"), pytest.param(MLA, xqajit.sparse_mla, id="wgmma")]
+KERNELS = [
+    pytest.param(GQA, xqajit.sparse_attention, id="mma"),
+    pytest.param(MLA, xqajit.sparse_mla, id="mma, MLA"),
+    pytest.param(replace(MLA, num_q_heads=32), xqajit.sparse_mla, id="wgmma"),
+]
 
 
 def count(profile, *prefixes):

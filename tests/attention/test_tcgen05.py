@@ -54,7 +54,7 @@ def test_it_matches_float64_with_only_modes_that_triton_uses_too(emulated, name)
 
 
 def test_a_tile_of_gaps_costs_no_product_and_a_list_of_them_gives_zeros(emulated):
-    spec = xqajit.SparseMlaSpec(16, kv_dtype="fp8_ds_mla")
+    spec = xqajit.SparseMlaSpec(32, kv_dtype="fp8_ds_mla")
     short, padded = build_sparse(spec, "", [100]), build_sparse(spec, "", [100, 100])
     padded.arguments["slots"] = np.pad(padded.arguments["slots"], [(0, 0), (64, 192)], constant_values=-1)
     padded.arguments["slots"][1] = -1

@@ -32,7 +32,7 @@ struct EarlyQueries {
 #pragma unroll
       for (int i = 0; i < LATENT_CHUNKS; ++i) latent[row][i] = chunk(first + 8 * i / LANE_ELEMENTS * PANEL_ELEMENTS + 8 * i % LANE_ELEMENTS);
 {% if rotary %}
-      rotary[row] = chunk(VALUE_SIZE + (rotary_element() & -8));
+      rotary[row] = chunk(VALUE_SIZE + rotary_element() / 8 * 8);
 {% endif %}
     });
   }

@@ -2,7 +2,7 @@
    segment's slots. #}
 // Returns null beyond the segment.
 INLINE const int* own_sector(const Params& p, const Segment& s) {
-  const int entry = s.begin * TILE + thread() * 8;
+  const int entry = s.begin * TILE + thread() * SECTOR_ENTRIES;
   return entry < min(s.end * TILE, s.length) ? list_of(p, s) + entry : nullptr;
 }
 

@@ -85,6 +85,8 @@ class PipelineTiling(Tiling):
 
 class PipelineFamily(Family):
     def advantage(self, shape: AttentionShape) -> str | None:
+        if shape.has_deepseek_latents and shape.row_tile <= 16:  # One mma holds these rows, and registers their q.
+            return None
         if shape.values_in_keys:
             return f"{self.name} reads MLA's wide queries from shared memory at no cost in registers"
         if shape.row_tile >= FEWEST_ROWS:
