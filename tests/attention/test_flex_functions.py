@@ -10,7 +10,6 @@ from torch.nn import functional
 from torch.nn.attention.flex_attention import and_masks, noop_mask, or_masks
 
 import xqajit
-from tests.marks import quick_only
 from xqajit import Variant
 from xqajit.integrations.torch import handle
 from xqajit.ops.cases import relative_error
@@ -82,7 +81,8 @@ CASES = [("rows", "chosen", "mma"), ("rounding", "joined", "scalar"), ("activati
 CASES += [("curves", "chosen", "wgmma")]
 
 
-@pytest.mark.parametrize("case", quick_only(CASES[:1], CASES), ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_kernel_does_too(emulated, case):
     functions, engine = {"score": SCORES[case[0]], "mask": MASKS[case[1]]}, emulated("sm_90a")
     variant = Variant(**functions)

@@ -131,6 +131,7 @@ def test_sglangs_keywords(fa):
     assert_rows(out[1], lse[1], reference(q[1], v[1, :4], v[1, :4]))
 
 
+@pytest.mark.slow
 def test_the_packed_calls(fa):
     qkv, q, at = random(1, 4, 3, 2, 16), random(1, 4, 4, 16), ints(0, 4)
     kv, given = qkv[:, :, 1:], {"window_size": torch.tensor([1, 2]), "return_attn_probs": True, "engine": fa.engine}
@@ -336,7 +337,7 @@ def test_appending_packed_tokens_across_pages(fa):
     torch.testing.assert_close(caches.double(), expected, atol=2e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("seed", quick_only(range(3), range(40)))
+@pytest.mark.parametrize("seed", quick_only([0], range(40)))
 def test_random_calls_on_a_cache(fa, seed):
     """It draws the arguments that FlashAttention's own tests combine."""
     dice = Dice(seed)
