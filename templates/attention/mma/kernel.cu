@@ -13,7 +13,8 @@ INLINE void publish_operands() {}  // ldmatrix needs only the barrier that follo
 
 {% include "attention/mma/products.cuh" %}
 
-{% if shape.tokens.scattered %}
+{% set prefetches_slots = shape.tokens.scattered and not tiling.stages_queries %}
+{% if prefetches_slots %}
 {% include "attention/mma/prefetch_slots.cuh" %}
 
 {% endif %}
@@ -29,7 +30,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   Loader loader(p);
 {% if shape.has_table_rows %}
   prefetch_pages(p, shared().segments[0]);
-{% elif shape.tokens.scattered %}
+{% elif prefetches_slots %}
   prefetch_first_slots(p);
 {% endif %}
   EarlyQueries early;
@@ -40,8 +41,9 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
   speculative_load.fill_first_stage(p, loader);
   int primed = 1;  // This many stages have had their first load.
 {% if not tiling.stages_queries %}
-  early.load(p, shared().segments[0]);  // It is half as large as a tile, which should not wait for it.
-  if (STAGES > 2) loader.fill(p, primed++);  // Preparing it takes longer than one tile's copy.
+  // This q is half as large as a tile. So it follows the first, and the second travels while it is converted.
+  early.load(p, shared().segments[0]);
+  if (STAGES > 2) loader.fill(p, primed++);
 {% endif %}
   int stage = STAGES - 1;  // This stage was read last.
 
@@ -49,7 +51,7 @@ INLINE void attend_listed(const Params& p, SpeculativeLoad& speculative_load) {
     const auto load_next_queries = [&] {
       if (const Segment* next = segment_after(s, split)) early.load(p, *next);
     };
-{% if shape.tokens.scattered %}
+{% if prefetches_slots %}
     if (const Segment* next = segment_after(s, split)) prefetch_next_slots(p, *next);
 {% endif %}
     const Rows rows = prepare_rows(p, s, split, early);

@@ -11,10 +11,6 @@ INLINE void prefetch_next_slots(const Params& p, const Segment& s) {
 }
 
 INLINE void prefetch_first_slots(const Params& p) {
-{% if tiling.stages_queries %}
-  prefetch_next_slots(p, shared().segments[0]);
-{% else %}
   // A copy that nothing reads brings them to L1. Its target is free until the first tile has arrived.
   if (const int* slots = own_sector(p, shared().segments[0])) copy_async<4>(shared_address(shared().queries) + 4 * thread(), slots, 4);
-{% endif %}
 }
