@@ -34,21 +34,21 @@ INLINE float divide_of(float x, float y) {
 }
 
 // As in Python, the quotient is rounded down, and the remainder has the divisor's sign.
-template <class T> struct Division {
+template <class T> struct QuotientAndRemainder {
   T quotient, remainder;
 };
 
-template <class T> INLINE Division<T> rounded_down(T quotient, T remainder, T y) {
+template <class T> INLINE QuotientAndRemainder<T> rounded_down(T quotient, T remainder, T y) {
   const bool over = remainder != 0 && (remainder < 0) != (y < 0);
   return {quotient - over, over ? remainder + y : remainder};
 }
 
-INLINE Division<int> divided(int x, int y) {
+INLINE QuotientAndRemainder<int> divided(int x, int y) {
   if (y == 0 || y == -1) return {y ? int(-u32(x)) : 0, 0};
   return rounded_down(x / y, x % y, y);
 }
 
-INLINE Division<i64> divided(i64 x, i64 y) {
+INLINE QuotientAndRemainder<i64> divided(i64 x, i64 y) {
   if (y == 0) return {};
   u64 bits = absolute_of(x), rest = 0;
   const u64 by = absolute_of(y);
@@ -63,7 +63,7 @@ INLINE Division<i64> divided(i64 x, i64 y) {
   return rounded_down<i64>((x < 0) != (y < 0) ? -bits : bits, x < 0 ? -rest : rest, y);
 }
 
-INLINE Division<float> divided(float x, float y) {
+INLINE QuotientAndRemainder<float> divided(float x, float y) {
   if (y == 0) return {quotient_fast(x, y), NOT_A_NUMBER};
   const float quotient = truncf(divide_of(x, y)), remainder = quotient == 0 ? x : fmaf(-quotient, y, x);
   return rounded_down(remainder == remainder ? quotient : remainder, remainder, y);
