@@ -5,6 +5,36 @@ template <class Visit> INLINE void each_pair(Visit visit) {
     if (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first_column() + pair_column(n) < VALUE_SIZE) visit(n);
 }
 
+{% if tiling.stores_vectors %}
+// The whole warp calls this. Without the transpose, a row's lanes would fill only half a sector.
+INLINE void store_vectors(void* row, const u32 (&pairs)[OWN_PAIRS], bool exists) {
+  uint4 columns[OWN_PAIRS / ROW_LANES];
+#pragma unroll
+  for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
+    columns[n / ROW_LANES] = transpose_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
+  const u32 first = gathered_column();
+#pragma unroll
+  for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
+    if (exists && (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first + 8 * n < VALUE_SIZE))
+      *reinterpret_cast<uint4*>(static_cast<u16*>(row) + first + 8 * n) = columns[n / ROW_LANES];
+}
+
+{% endif %}
+{% if tiling.packs_partials %}
+// The whole warp calls this. A power of two brings the largest value of its columns just below 2^15.
+template <class Pair> INLINE void store_packed(Partial& partial, int row, bool exists, Pair pair) {
+  float largest = 0;
+  each_pair([&](int n) { largest = fmaxf(largest, fmaxf(fabsf(pair(n).x), fabsf(pair(n).y))); });
+  const u32 exponent = max(__float_as_uint(row_max(largest)) >> 23, 15) - 14;
+  const float up = __uint_as_float((254 - exponent) << 23);
+  if (exists && leads_row_in_warp()) partial.scales[row][column_warp()] = __uint_as_float(exponent << 23);
+  u32 pairs[OWN_PAIRS];
+#pragma unroll
+  for (int n = 0; n < OWN_PAIRS; ++n) pairs[n] = pack2<f16>(pair(n).x * up, pair(n).y * up);
+  store_vectors(partial.output[row], pairs, exists);
+}
+
+{% endif %}
 INLINE void store_output(const Params& p, const Segment& s, Split split, Output& output,
     const float (&factor)[OWN_ROWS]{{ ", const PrefixResult (&prefixes)[OWN_ROWS], const float (&prefix_factor)[OWN_ROWS]" if shape.joins_prefixes }}) {
   for_own_rows([&](int own) {
@@ -23,28 +53,21 @@ INLINE void store_output(const Params& p, const Segment& s, Split split, Output&
     float* to = s.splits > 1 ? reinterpret_cast<float*>(partial_of(p, s, split.index).output[row]) : out_row(p, s, row);
     if (exists) each_pair([&](int n) { *reinterpret_cast<float2*>(to + first_column() + pair_column(n)) = pair(n); });
 {% else %}
+{% if tiling.packs_partials %}
+    if (s.splits > 1) return store_packed(partial_of(p, s, split.index), row, exists, pair);
+{% else %}
     if (s.splits > 1) {
       float* to = reinterpret_cast<float*>(partial_of(p, s, split.index).output[row]) + first_column();
       if (exists) each_pair([&](int n) { *reinterpret_cast<float2*>(to + pair_column(n)) = pair(n); });
       return;
     }
+{% endif %}
     u32 pairs[OWN_PAIRS];
 #pragma unroll
     for (int n = 0; n < OWN_PAIRS; ++n) pairs[n] = pack2<Out>(pair(n).x, pair(n).y);
     Out* to = out_row(p, s, row);
 {% if tiling.stores_vectors %}
-    if (p.out_aligned) {  // Without the transpose, a row's lanes would fill only half a sector.
-      uint4 columns[OWN_PAIRS / ROW_LANES];
-#pragma unroll
-      for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
-        columns[n / ROW_LANES] = transpose_among_four(pairs[n], pairs[n + 1], pairs[n + 2], pairs[n + 3]);
-      const u32 first = gathered_column();
-#pragma unroll
-      for (int n = 0; n < OWN_PAIRS; n += ROW_LANES)
-        if (exists && (VALUE_SIZE == COLUMN_WARPS * WARP_COLUMNS || first + 8 * n < VALUE_SIZE))
-          *reinterpret_cast<uint4*>(to + first + 8 * n) = columns[n / ROW_LANES];
-      return;
-    }
+    if (p.out_aligned) return store_vectors(to, pairs, exists);
 {% endif %}
     if (!exists) return;
     to += first_column();

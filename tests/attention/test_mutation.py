@@ -107,15 +107,19 @@ def test_decode(spec, count, options):
     more = [*map(builder, FEW_LENS), partial(sample, spec, FEW_LENS[0], count, **options)]
     found = survivors(spec, builder(LENS), 1 + (spec.family == "wgmma"), *more)
     # The vote on skipping a tile already keeps the epilogue from a stage that is still read.
-    assert [instruction for instruction, _ in found] == ["bar.sync 1, 128;"] * spec.skip_softmax
+    # A lone warpgroup is held together by its products, and its epilogue ends in the barrier that starts a merge.
+    spare = 2 if spec.family == "wgmma" else spec.skip_softmax
+    assert [instruction for instruction, _ in found] == ["bar.sync 1, 128;"] * spare
 
 
 @pytest.mark.slow
 def test_warpgroups_that_take_turns():
-    spec = replace(ONE_HEAD, family="wgmma", max_q_len=40, tile_tokens=64, stages=2)
+    spec = replace(ONE_HEAD, family="wgmma", max_q_len=40, tile_tokens=64, stages=3)
     lens = [700, 60, 130, *LENS[3:-1], 45]
     many = partial(sample, spec, lens, [40 * (length > 40) for length in lens])
-    assert not list(survivors(spec, many, 2, partial(sample, spec, [60, 70, 60], [40] * 3)))
+    few = partial(sample, spec, [160, 170, 60], [40] * 3, window=100), partial(sample, spec, [1500], [30])
+    # A merge starts with a barrier, though the epilogue has just ended in one.
+    assert [instruction for instruction, _ in survivors(spec, many, 2, *few)] == ["bar.sync 1, 256;"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,22 @@
 {# An item with several splits leaves a partial result for each in scratch memory, and these are then merged. #}
 struct Partial {
+{% if tiling.packs_partials %}
+  alignas(16) u16 output[{{ tiling.partial_rows }}][VALUE_SIZE];  // It is float16, and not yet divided by the sum.
+  Stats stats[1][{{ tiling.partial_rows }}];
+  float scales[{{ tiling.partial_rows }}][COLUMN_WARPS];          // Each warp's part of a row is in units of this power of two.
+
+  INLINE float4 four_columns(u32 row, u32 vector) const {
+    const uint2 bits = reinterpret_cast<const uint2*>(output[row])[vector];
+    const float2 low = unpack2<f16>(bits.x), high = unpack2<f16>(bits.y);
+    const float scale = scales[row][vector / (WARP_COLUMNS / 4)];
+    return {low.x * scale, low.y * scale, high.x * scale, high.y * scale};
+  }
+{% else %}
   float4 output[{{ tiling.partial_rows }}][VALUE_SIZE / 4];  // It is not yet divided by the sum.
   Stats stats[2][{{ tiling.partial_rows }}];                 // A split has its own, and those of the group that it leads.
+
+  INLINE float4 four_columns(u32 row, u32 vector) const { return output[row][vector]; }
+{% endif %}
 {% if tiling.separate_merge_launch %}
   Segment saved_segment;  // This belongs to the block, and not to the split that is stored here: see saved_segment().
 {% endif %}

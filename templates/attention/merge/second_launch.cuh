@@ -25,7 +25,7 @@ INLINE void merge_part(const Params& p, const Segment& s) {
     Merged<1> merged;
     merged.add<AT_ONCE>((s.splits - 1 - way >> bits) + 1, [&](int n, float4 (&output)[1]) {
       const Partial& partial = partial_of(p, s, way + (n << bits));
-      output[0] = partial.output[row][column];
+      output[0] = partial.four_columns(row, column);
       return partial.stats[0][row];
     });
     float4& sum = merged.sum[0];
@@ -52,7 +52,7 @@ INLINE void merge_part_of_few(const Params& p, const Segment& s) {
     Merged<VECTORS> merged;
     merged.add<2>(s.splits, [&](int n, float4 (&output)[VECTORS]) {
 #pragma unroll
-      for (int v = 0; v < VECTORS; ++v) output[v] = partial_of(p, s, n).output[row][column + v * LANES];
+      for (int v = 0; v < VECTORS; ++v) output[v] = partial_of(p, s, n).four_columns(row, column + v * LANES);
       return partial_of(p, s, n).stats[0][row];
     });
     const float factor = normaliser(p, s, merged.total);

@@ -341,8 +341,14 @@ class Tiling(ABC):
         return min(self.rows, self.split_rows) if self.shape.batch_invariant else self.rows
 
     @property
+    def packs_partials(self) -> bool:
+        """Whether partial results are stored as scaled float16."""
+        return False
+
+    @property
     def partial_bytes(self) -> int:
-        return self.partial_rows * (4 * self.shape.value_size + 16) + self.segment_bytes * self.separate_merge_launch
+        row_bytes = (2 if self.packs_partials else 4) * self.shape.value_size + 16
+        return self.partial_rows * row_bytes + self.segment_bytes * self.separate_merge_launch
 
     @property
     def most_splits(self) -> int:

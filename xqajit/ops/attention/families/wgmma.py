@@ -74,6 +74,11 @@ class WgmmaTiling(PipelineTiling):
         return self.is_pipelined
 
     @property
+    def packs_partials(self) -> bool:
+        """In float32 they would take as long as four tiles. float16 is eight times as exact as a bfloat16 result."""
+        return self.shares_weights and self.separate_merge_launch and self.shape.out_dtype == "bfloat16"
+
+    @property
     def spare_stages(self) -> int:
         return self.stages - 1 - self.overlaps_softmax
 
