@@ -80,6 +80,16 @@ def test_splits_are_merged_by_all_their_blocks(emulated, arch, sm_count, lens):
     assert max(profile.block_bytes_read[sm_count:]) < 3 * 16 * 512 * 4
 
 
+@pytest.mark.parametrize("size", [1.0, 1e30, 1e-30])
+def test_packed_partial_results_keep_the_range_of_bfloat16(emulated, size):
+    case = build(xqajit.MlaSpec(64, page_size=64), "sample", [1000], 1)
+    given = case.arguments
+    for name, factor in ("q", 1 / size), ("kv_cache", size):
+        given[name] = (given[name].astype(np.float32) * factor).astype(given[name].dtype)
+    profile = profiled(case, emulated("sm_90a", 4), xqajit.mla_decode)
+    assert profile.global_bytes_written // (2 * 64 * 512) == 5  # Four splits and the result have two bytes a value.
+
+
 def test_mma_multiplies_each_key_once(emulated):
     spec, engine = xqajit.MlaSpec(16, page_size=64), emulated("sm_80", 1)
     short, long = (profiled(build(spec, "sample", [length], 1), engine, xqajit.mla_decode) for length in (128, 384))

@@ -11,7 +11,7 @@ INLINE void pass_split(const Params& p, const Segment& s, Split split, u32 group
   {% endif %}
 #pragma unroll 1
   for (int index = split.begin; index < split.end; ++index, ring.advance()) {
-    receive_keys(group, tile_of(s, index), ring);
+    shared().{{ tiling.stage_parts | last }}full[ring.stage].wait(ring.parity);
     pass_stage(group, ring);
   }
 }

@@ -29,11 +29,8 @@ INLINE void release_values(u32, u32 stage) {
   if (is_elected()) shared().{{ values }}empty[stage].arrive();
 }
 
-// Gives back a stage whose keys have been received, without multiplying.
+// Gives back a stage that has arrived, without multiplying.
 INLINE void pass_stage(u32 group, Ring ring) {
-{% if values %}
-  shared().values_full[ring.stage].wait(ring.parity);
-{% endif %}
   sync_warp();  // No product holds the lanes together here, but the emulator cannot see that.
   release_keys(ring.stage), release_values(group, ring.stage);
 }
