@@ -37,11 +37,14 @@ struct Queries {
   {% if rotary and not records %}
       rotary[row] = range.narrow(rotary[row]), rotary[2 + row] = range.narrow(rotary[2 + row]);
   {% endif %}
+{% else %}
+      // The mask changes no value. Without it, ptxas leaves the words where they were loaded, and moves them for each product.
+      const u32 kept = unhoisted(own_row(row) < rows_of(item) ? ~0u : 0);
 {% endif %}
 #pragma unroll
       for (int i = 0; i < LATENT_CHUNKS; ++i) {
 {% for word in "xyzw" %}
-        latent[2 * i + {{ loop.index0 // 2 }}][{{ loop.index0 % 2 * 2 }} + row] = {{ ("range.narrow(%s)" if narrows else "%s") % ("early.latent[row][i]." ~ word) }};
+        latent[2 * i + {{ loop.index0 // 2 }}][{{ loop.index0 % 2 * 2 }} + row] = {{ ("range.narrow(%s)" if narrows else "kept & %s") % ("early.latent[row][i]." ~ word) }};
 {% endfor %}
       }
     });
