@@ -38,6 +38,8 @@ KERNELS: list[tuple[Spec, str]] = [
     (DecodeSpec(128, 32, 8, prefix_pass=True), "sm_90a"),
     (FindPrefixesSpec(), "sm_90a"),
     (MlaSpec(16, kv_dtype="fp8"), "sm_120"),
+    (MlaSpec(128, dtype="fp8"), "sm_90a"),
+    (DecodeSpec(128, 32, 8, "fp8", max_q_len=512, page_size=1), "sm_90a"),
     (MlaSpec(128), "sm_90a"),
     (MlaSpec(128), "sm_100"),
     (SparseSpec(128, 32, 8), "sm_80"),

@@ -120,6 +120,8 @@ def _run_planned(wrapper: Any, work: "Attention", inputs: Inputs, *leading: torc
     q = inputs["q"].flatten(0, -3)
     shape = *work.heads, work.head_size, work.page_size
     types = {"q_data_type": q.dtype, "kv_data_type": work.kv_dtype}
+    if q.itemsize == 1:
+        types["o_data_type"] = torch.bfloat16
     wrapper.plan(*leading, *shape, window_left=_window_left(work), **types, **options)
     return partial(wrapper.run, q, (inputs["k_cache"], inputs["v_cache"]), out=unwritten(q))
 

@@ -14,7 +14,9 @@ from xqajit.jit.arch import Arch
 from xqajit.ops.attention.families.tcgen05 import Tcgen05Tiling
 from xqajit.ops.attention.plan import plan, tiling_of
 from xqajit.ops.attention.spec import AttentionSpec
+from xqajit.ops.attention.tiling import PANEL_BYTES
 from xqajit.ops.indexer.tiling import TILE_KEYS, choose_tiling
+from xqajit.ops.runs import ceil_div
 
 _MULTIPLY_ADDS_PER_CYCLE = 4096  # of an SM's tensor cores. A product of 64 rows uses half of them.
 _SHARED_BYTES_PER_CYCLE = 128
@@ -26,20 +28,26 @@ KERNELS: list[tuple[str, str, AttentionSpec]] = [
     ("prefill, head 128", "sm_100", xqajit.DecodeSpec(128, 32, 8, max_q_len=4096)),
     ("prefill, head 128", "sm_103", xqajit.DecodeSpec(128, 32, 8, max_q_len=4096)),
     ("prefill, head 128, fp8", "sm_100", xqajit.DecodeSpec(128, 32, 8, max_q_len=4096, kv_dtype="fp8")),
+    ("prefill, head 128, fp8 q", "sm_100", xqajit.DecodeSpec(128, 32, 8, "fp8", max_q_len=4096)),
     ("prefill, head 64", "sm_100", xqajit.DecodeSpec(64, 64, 8, max_q_len=4096)),
     ("prefill, head 256", "sm_100", xqajit.DecodeSpec(256, 16, 8, max_q_len=4096)),
     ("MLA, 128 heads", "sm_100", xqajit.MlaSpec(128)),
     ("MLA, 128 heads, fp8", "sm_100", xqajit.MlaSpec(128, kv_dtype="fp8")),
+    ("MLA, 128 heads, fp8 q", "sm_100", xqajit.MlaSpec(128, dtype="fp8")),
 ]
 INDEXERS = {f"{dtype} q": xqajit.IndexScoresSpec(64, 128, dtype, "fp8", 64) for dtype in ("fp8", "bf16")}
 
 
 def _shared_bytes(tiling: Tcgen05Tiling) -> int:
-    """What the products read, and what the producer writes. Widening first writes and reads the narrow form."""
-    keys_and_values = tiling.tile_tokens * (tiling.key_padded + tiling.warp_columns)
-    queries = 0 if tiling.holds_queries else tiling.rows * tiling.key_padded
-    products = 2 * (queries + tiling.softmax_groups * keys_and_values)
-    return products + tiling.stage_bytes * (1 + tiling.widens_tiles)
+    """What the products read, and what TMA writes. Widening reads the narrow form, and writes twice as much."""
+    queries = 0 if tiling.holds_queries else tiling.rows * tiling.key_row_bytes
+    products = queries + tiling.softmax_groups * tiling.tile_tokens * (tiling.key_row_bytes + tiling.value_row_bytes)
+    return products + tiling.tile_bytes + _widened_rows(tiling) * PANEL_BYTES * 3 // 2
+
+
+def _widened_rows(tiling: Tcgen05Tiling) -> int:
+    """A tile has this many rows of panels to widen, and each takes a thread one step."""
+    return tiling.tile_tokens * sum(len(part.panels) for part in tiling.stage_parts.values() if part.is_widened)
 
 
 def _cycles(tensor: int, shared: int, quarter: list[sass.Instruction], arch: Arch) -> dict[str, int]:
@@ -63,10 +71,12 @@ def main_loop(spec: AttentionSpec, arch: Arch, listing: str) -> dict[str, Any]:
     tiling = tiling_of(plan(spec, arch))
     assert isinstance(tiling, Tcgen05Tiling)
     worker = sass.steady_turn(listing, "Special")
-    # A quarter of the SM runs a warp of each team, one of a gathering producer, and at most one product warp.
+    # A quarter of the SM runs a warp of each team, one of those that widen, and at most one product warp.
     quarter = tiling.softmax_groups * (worker + sass.steady_turn(listing, "Tensor"))
-    quarter += sass.steady_turn(listing, "Copy") if tiling.gathers else []
-    useful = tiling.rows * tiling.tile_tokens * (tiling.key_padded + tiling.warp_columns) // _MULTIPLY_ADDS_PER_CYCLE
+    if tiling.widens_boxes:
+        quarter += sass.widening_step(listing) * ceil_div(_widened_rows(tiling), 32 * tiling.widening_warps)
+    depth = (tiling.key_row_bytes + tiling.value_row_bytes) // 2  # The rate doubles for 8 bits.
+    useful = tiling.rows * tiling.tile_tokens * depth // _MULTIPLY_ADDS_PER_CYCLE
     cycles = _cycles(useful * tiling.row_lanes, _shared_bytes(tiling) // _SHARED_BYTES_PER_CYCLE, quarter, arch)
     sizes = {"Rows": tiling.rows, "Tokens": tiling.tile_tokens, "Worker's instructions": len(worker)}
     return sizes | _with_bound(cycles, useful)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 # By the start of the opcode. "ALU" has what is in no list.
@@ -45,7 +46,13 @@ def main_loop_by_pipe(listing: str) -> dict[str, int]:
 def steady_turn(listing: str, pipe: str) -> list[Instruction]:
     """Of the loop that gives this pipe the most to do."""
     code = _parse(listing)
-    return [code[index] for index in _steady_turn(code, _main_loop(code, pipe))]
+    return [code[index] for index in _steady_turn(code, _main_loop(code, lambda each: each.pipe == pipe))]
+
+
+def widening_step(listing: str) -> list[Instruction]:
+    """The whole body of the loop that widens e4m3."""
+    code = _parse(listing)
+    return [code[index] for index in _main_loop(code, lambda each: "E4M3.UNPACK" in each.opcode)]
 
 
 def _parse(listing: str) -> list[Instruction]:
@@ -63,14 +70,14 @@ def _parse(listing: str) -> list[Instruction]:
     return code
 
 
-def _main_loop(code: list[Instruction], pipe: str) -> range:
-    """Of the loops that use the pipe and hold no other that does, the one that uses it most, and then the longest."""
+def _main_loop(code: list[Instruction], is_use: Callable[[Instruction], bool]) -> range:
+    """Of the loops with a use that hold no other such loop, the one with the most uses, and then the longest."""
     uses: dict[range, int] = {}
     for end, branch in enumerate(code):
         # Code that ptxas moved out of line returns by a plain jump. So does a loop on sm_80, after a call that ends it.
         if branch.target is not None and (branch.conditional or code[end - 1].opcode.startswith("CALL")):
             body = range(branch.target, end + 1)
-            if count := sum(code[index].pipe == pipe for index in body):
+            if count := sum(is_use(code[index]) for index in body):
                 uses[body] = count
     innermost = [a for a in uses if not any(b != a and b[0] in a and b[-1] in a for b in uses)]
     return max(innermost, key=lambda loop: (uses[loop], len(loop)))
@@ -85,8 +92,7 @@ def _steady_turn(code: list[Instruction], loop: range) -> tuple[int, ...]:
             continue
         instruction, ((work, brevity), way) = code[index], ways[index]
         looks_up = instruction.opcode.startswith("LDG.") and index < first_product
-        awaits_copies = instruction.opcode.startswith("DEPBAR") and not first_product  # a producer's, and then widens
-        is_work = looks_up or awaits_copies or instruction.pipe in ("Tensor", "Copy")
+        is_work = looks_up or instruction.pipe in ("Tensor", "Copy")
         onward = (work + is_work, brevity - 1), (*way, index)
         for successor in (index + 1 if instruction.falls_through else None, instruction.target):
             if successor is not None and successor > index:

@@ -23,6 +23,7 @@ class Attention(Paged):
     heads: tuple[int, int] = (32, 8)
     head_size: int = 128
     kv_dtype: torch.dtype = torch.bfloat16
+    q_dtype: torch.dtype = torch.bfloat16
     contiguous: bool = False  # we then get the same memory without its table
     window: int | None = None
     sinks: bool = False
@@ -39,7 +40,7 @@ class Attention(Paged):
     @property
     def bytes_moved(self) -> int:
         cache = 2 * self.tokens_read * self.heads[1] * FORMATS[self.stored_as].token_bytes(self.head_size)
-        return cache + 4 * sum(self.query_counts) * self.heads[0] * self.head_size
+        return cache + (self.q_dtype.itemsize + 2) * sum(self.query_counts) * self.heads[0] * self.head_size
 
     @property
     def flops(self) -> int:
@@ -48,12 +49,11 @@ class Attention(Paged):
     @property
     def spec(self) -> Spec:
         page_size = None if self.contiguous else self.page_size
-        return xqajit.DecodeSpec(
-            self.head_size, *self.heads, kv_dtype=self.stored_as, page_size=page_size, max_q_len=self.queries
-        )
+        types = dtypes.name_of(self.q_dtype), self.stored_as
+        return xqajit.DecodeSpec(self.head_size, *self.heads, *types, page_size=page_size, max_q_len=self.queries)
 
     def random_queries(self) -> torch.Tensor:
-        return normal(len(self.lengths), self.queries, self.heads[0], self.head_size)
+        return normal(len(self.lengths), self.queries, self.heads[0], self.head_size, dtype=self.q_dtype)
 
     def inputs(self) -> Inputs:
         cache = sum(self.page_counts), self.page_size, self.heads[1], self.head_size

@@ -78,7 +78,9 @@ def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
 
 
 def unwritten(like: torch.Tensor, last_axis: int | None = None) -> torch.Tensor:
-    return like.new_full((*like.shape[:-1], last_axis or like.shape[-1]), torch.nan)
+    """The result for an fp8 q is bfloat16."""
+    dtype = torch.bfloat16 if like.itemsize == 1 else like.dtype
+    return like.new_full((*like.shape[:-1], last_axis or like.shape[-1]), torch.nan, dtype=dtype)
 
 
 def relative_error(got: torch.Tensor, want: torch.Tensor) -> float:

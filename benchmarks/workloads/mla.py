@@ -23,6 +23,7 @@ class Mla(Paged):
     value_size: int = 512
     scale: float = 192**-0.5
     kv_dtype: torch.dtype = torch.bfloat16
+    q_dtype: torch.dtype = torch.bfloat16
 
     @property
     def stored_as(self) -> str:
@@ -32,7 +33,7 @@ class Mla(Paged):
     def bytes_moved(self) -> int:
         rows = len(self.lengths) * self.queries * self.heads
         cache = self.tokens_read * FORMATS[self.stored_as].token_bytes(self.key_size)
-        return cache + 2 * rows * (self.key_size + self.value_size)
+        return cache + rows * (self.q_dtype.itemsize * self.key_size + 2 * self.value_size)
 
     @property
     def flops(self) -> int:
@@ -40,14 +41,15 @@ class Mla(Paged):
 
     @property
     def spec(self) -> Spec:
-        return xqajit.MlaSpec(self.heads, kv_dtype=self.stored_as, page_size=self.page_size, max_q_len=self.queries)
+        types = {"dtype": dtypes.name_of(self.q_dtype), "kv_dtype": self.stored_as}
+        return xqajit.MlaSpec(self.heads, page_size=self.page_size, max_q_len=self.queries, **types)
 
     def random_cache(self) -> torch.Tensor:
         return normal(sum(self.page_counts), self.page_size, self.key_size, dtype=self.kv_dtype)
 
     def inputs(self) -> Inputs:
         return self.paging() | {
-            "q": normal(len(self.lengths), self.queries, self.heads, self.key_size),
+            "q": normal(len(self.lengths), self.queries, self.heads, self.key_size, dtype=self.q_dtype),
             "kv_cache": self.random_cache(),
         }
 

@@ -32,7 +32,7 @@ INLINE void start_queries(const Params& p, const Segment item) {
 {% endif %}
 #pragma unroll
     for (int first = 0; first < QUERY_CHUNKS; first += LANES) {
-      const int column = (first + own % LANES) * 8;
+      const int column = (first + own % LANES) * CHUNK_ELEMENTS;
       const Query* from = {{ "(column < p.q_head_end ? own_head : own_tail)" if shape.values_in_keys else "own_head" }} + column;
       const bool exists = own_head && column < KEY_SIZE;
       if (column < KEY_PADDED) copy_async<16>(to + first / LANES * QueryTile::PANEL_BYTES, exists ? from : p.q, exists ? 16 : 0);

@@ -26,7 +26,7 @@ constexpr int ROW_BLOCKS = {{ tiling.row_blocks }}, WARP_TOKENS = TILE / TOKEN_W
 constexpr int WARP_COLUMNS = {{ tiling.warp_columns }};
 constexpr int KEY_PADDED = {{ tiling.key_padded }};
 {% if not shape.values_in_keys %}
-constexpr int VALUE_PADDED = COLUMN_WARPS * WARP_COLUMNS;
+[[maybe_unused]] constexpr int VALUE_PADDED = COLUMN_WARPS * WARP_COLUMNS;
 {% endif %}
 
 static_assert(KEY_SIZE % 8 == 0 && VALUE_SIZE % 8 == 0, "heads are copied and stored 8 elements at a time");

@@ -3,12 +3,12 @@
 {% include "tile/shared.cuh" %}
 
 [[maybe_unused]] constexpr int PANEL = {{ tiling.panel }}, PANEL_WIDTH = PANEL * 16, PANEL_ELEMENTS = PANEL_WIDTH * 8 / HELD_BITS;
-using QueryTile = Swizzled<ROWS, KEY_PADDED * 2, 8>;
+using QueryTile = Swizzled<ROWS, KEY_PADDED * sizeof(KeyOperand), 8>;
 using KeyTile = Swizzled<TILE, {{ tiling.key_row_bytes }}, PANEL>;
-{% if shape.values_in_keys %}
+{% if shape.values_in_keys and not tiling.has_value_buffer %}
 using ValueTile = KeyTile;
 {% else %}
-using ValueTile = Swizzled<TILE, VALUE_PADDED * HELD_BITS / 8, PANEL>;
+using ValueTile = Swizzled<TILE, COLUMN_WARPS * WARP_COLUMNS * HELD_BITS / 8, PANEL>;
 {% endif %}
 
 // A segment is the part of an item that this block takes.
@@ -54,7 +54,7 @@ static_assert(SEGMENTS <= 32 && SEGMENTS % 2 == 0, "a lane lists each, and a rou
 
 struct Shared {
   u8 stages[STAGES][{{ tiling.stage_bytes }}];
-{% if shape.skip_softmax %}
+{% if tiling.has_value_buffer %}
   u8 values[{{ tiling.value_tile_bytes }}];
 {% endif %}
   u8 queries[{{ tiling.query_bytes }}];
@@ -94,7 +94,7 @@ static_assert(sizeof(Shared) <= {{ tiling.shared_bytes }}, "the launch asks for 
 extern __shared__ __align__(SHARED_ALIGNMENT) u8 shared_bytes[];
 INLINE Shared& shared() { return *reinterpret_cast<Shared*>(shared_bytes); }
 INLINE u8* keys_in(int stage) { return shared().stages[stage]; }
-{% if shape.skip_softmax %}
+{% if tiling.has_value_buffer %}
 INLINE u8* values_in(int) { return shared().values; }
 {% else %}
 INLINE u8* values_in(int stage) { return keys_in(stage){{ "" if shape.values_in_keys else " + %d" % tiling.key_tile_bytes }}; }

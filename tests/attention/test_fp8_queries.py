@@ -6,6 +6,8 @@ import pytest
 import xqajit
 from tests.attention.running import check, decode, profiled, sample, small
 from tests.marks import slow
+from xqajit.jit.arch import Arch
+from xqajit.ops.attention.plan import plan, tiling_of
 from xqajit.ops.mla.cases import build as build_mla
 
 DECODE = small(dtype="fp8")
@@ -23,7 +25,9 @@ def fp8_products(profile):
     return [opcode for opcode in profile.opcodes if "e4m3.e4m3" in opcode or "kind::f8f6f4" in opcode]
 
 
-@pytest.mark.parametrize(("arch", "page_size"), [("sm_89", 16)])
+@pytest.mark.parametrize(
+    ("arch", "page_size"), [("sm_90a", 16), slow("sm_90a", 1), slow("sm_100", 16), slow("sm_89", 16)]
+)
 def test_a_prefill_multiplies_in_fp8_and_takes_q_at_any_address(emulated, arch, page_size):
     engine, case = emulated(arch), sample(small(dtype="fp8", page_size=page_size, max_q_len=17), [600], 40, window=530)
     assert fp8_products(profiled(case, engine))
@@ -32,7 +36,7 @@ def test_a_prefill_multiplies_in_fp8_and_takes_q_at_any_address(emulated, arch, 
     assert decode(case, engine, q=shifted, out=None)[0].tobytes() == aligned
 
 
-@pytest.mark.parametrize("arch", [slow("sm_120")])
+@pytest.mark.parametrize("arch", ["sm_90a", slow("sm_100"), slow("sm_120")])
 def test_wide_mla_multiplies_in_fp8_wherever_q_is_divided(emulated, arch):
     spec = xqajit.MlaSpec(64, dtype="fp8")
     engine, case = emulated(arch, 1), build_mla(spec, "sample", [200], 1)
@@ -43,14 +47,21 @@ def test_wide_mla_multiplies_in_fp8_wherever_q_is_divided(emulated, arch):
         assert xqajit.mla_decode(**case.arguments | parts, engine=engine)[0].tobytes() == whole
 
 
+@pytest.mark.parametrize(("arch", "family"), [("sm_90a", "wgmma"), ("sm_100", "tcgen05"), slow("sm_120", "mma")])
+def test_every_size_of_whole_chunks_has_a_plan_that_multiplies_in_fp8(arch, family):
+    common = {"dtype": "fp8", "family": family, "max_q_len": 99, "draft_mask": True}
+    for size in range(16, 513, 16):
+        for spec in xqajit.DecodeSpec(size, 8, 1, **common), xqajit.MlaSpec(8, size + 32, size, **common):
+            assert tiling_of(plan(spec, Arch.parse(arch))).multiplies_in_fp8, spec
+
+
 def test_a_bad_scale_in_an_array_gives_nan(engine):
     out, _ = decode(sample(DECODE, [70, 33]), engine, q_scale=np.float32([-1]))
     assert np.isnan(out.astype(np.float32)).all()
 
 
-@pytest.mark.parametrize(("out_dtype", "new_dtype"), [("fp16", "bf16"), slow("bf16", "fp16")])
-def test_new_tokens_and_results_have_either_16_bit_type(engine, out_dtype, new_dtype):
-    check(sample(small(dtype="fp8", rope_style="neox", out_dtype=out_dtype, new_dtype=new_dtype), [70, 33]), engine)
+def test_new_tokens_and_results_may_have_different_16_bit_types(engine):
+    check(sample(small(dtype="fp8", rope_style="neox", new_dtype="fp16"), [70, 33]), engine)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ FEW_LENS = [[20, 30, 20], [100, 100, 100, 1500]]
         slow(replace(ONE_HEAD, fused_append=True, draft_mask=True, head_size=256), 3, {}, id="mma, wide"),
         slow(replace(ONE_HEAD, family="wgmma"), 1, {}, id="wgmma"),
         slow(replace(ONE_HEAD, family="wgmma", rope_style="gptj"), 1, {}, id="wgmma, features"),
-        slow(replace(ONE_HEAD, family="wgmma", kv_dtype="fp8", fused_append=True), 1, {}, id="wgmma, gathered"),
+        slow(replace(ONE_HEAD, family="wgmma", kv_dtype="fp8", fused_append=True), 1, {}, id="wgmma, widened"),
     ],
 )
 def test_decode(spec, count, options):
@@ -123,12 +123,14 @@ def test_warpgroups_that_take_turns():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["mma", "wgmma"])
-def test_mla(family):
-    spec, counts = xqajit.MlaSpec(4, 328, 264, family=family), [int(length > 0) for length in LENS]
+@pytest.mark.parametrize(
+    ("family", "size", "dtype"), [("mma", 328, "bf16"), ("wgmma", 328, "bf16"), ("wgmma", 336, "fp8")]
+)
+def test_mla(family, size, dtype):
+    spec, counts = xqajit.MlaSpec(4, size, size - 64, dtype, family=family), [int(length > 0) for length in LENS]
     many, few = (partial(build_mla, spec, "sample", *batch) for batch in [([900, *LENS[1:]], counts), (FEW_LENS[0], 1)])
     # The commit of q·k's second half also covers its first.
-    spare = ["wgmma.commit_group.sync.aligned;"] * (family == "wgmma")
+    spare = ["wgmma.commit_group.sync.aligned;"] * (family == "wgmma" and dtype != "fp8")
     assert [instruction for instruction, _ in survivors(spec, many, 2, few)] == spare
 
 

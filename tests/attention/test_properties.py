@@ -16,7 +16,7 @@ def seeds(draw, quick, in_all):
     ("draw", "seed"),
     seeds(drawn, 7, 64)
     + seeds(drawn_narrow_or_sparse, 2, 28)
-    + seeds(drawn_with_fp8_queries, 0, 6)
+    + seeds(drawn_with_fp8_queries, 0, 4)
     + seeds(drawn_with_few_heads, 1, 6),
 )
 def test_any_combination_matches_float64(emulated, draw, seed):

@@ -127,7 +127,7 @@ def test_the_workers_claim_no_more_registers_than_the_others_shed(emulated, kv_d
     """Or they would wait for ever, which the emulator cannot see."""
     spec = replace(PREFILL, kv_dtype=kv_dtype)
     tiling, built = plan(spec, B200).context["tiling"], emulated().compile(spec, "sm_100")
-    others = tiling.product_registers + tiling.producer_registers * tiling.gathers
+    others = tiling.product_registers + tiling.producer_registers * tiling.widens_boxes
     assert 2 * tiling.worker_registers + others <= built.registers * tiling.threads // 128
 
 
@@ -137,16 +137,16 @@ def test_no_pipe_holds_prefill_far_below_the_tensor_cores_peak(emulated):
 
 
 @pytest.mark.slow
-def test_the_report_counts_a_gathering_producers_widening(emulated):
+def test_the_report_counts_the_widening(emulated):
     listing = nvdisasm.disassemble(emulated().compile(replace(PREFILL, kv_dtype="fp8"), "sm_100").cubin)
-    pairs_of_a_thread = 64
-    assert sum(each.pipe == "Convert" for each in sass.steady_turn(listing, "Copy")) == pairs_of_a_thread
+    pairs_in_a_panel = 32
+    assert sum(each.pipe == "Convert" for each in sass.widening_step(listing)) == pairs_in_a_panel
 
 
 @pytest.mark.slow
 def test_a_gathering_producer_starts_a_tile_before_it_waits_for_the_last(emulated):
     """Otherwise each tile would take a further turn, with an empty group of copies."""
-    spec, engine = replace(NARROW, kv_dtype="fp8", stages=4, tile_tokens=64), emulated("sm_100", sm_count=1)
+    spec, engine = replace(NARROW, page_size=4, stages=4, tile_tokens=64), emulated("sm_100", sm_count=1)
     with engine.emulator.profile() as profile:
         engine.kernel(spec)(**sample(spec, [256]).arguments)
     producers = workers = tiles = 4

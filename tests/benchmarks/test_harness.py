@@ -65,7 +65,9 @@ def test_every_case_reaches_its_launch_at_full_size_on_an_h100(emulated, monkeyp
 
 
 def untouched_like(like, last_axis=None):
-    return like.new_empty((*like.shape[:-1], last_axis or like.shape[-1]))
+    return like.new_empty(
+        (*like.shape[:-1], last_axis or like.shape[-1]), dtype=torch.bfloat16 if like.itemsize == 1 else None
+    )
 
 
 def test_a_gpus_time_is_for_one_launch_and_the_inputs_take_turns_beyond_l2(monkeypatch):

@@ -47,7 +47,13 @@ struct Scores {
   float x[OWN_TOKENS];
   INLINE float& at(int, int i) { return x[i]; }
 };
-{{ load("load_scores", tiling.own_tokens, tiling.row_lanes > 1) }}
+{{ load("load_score_run", tiling.score_run, tiling.row_lanes > 1) }}
+INLINE void load_scores(float (&x)[OWN_TOKENS], u32 address) {
+  constexpr int RUN = {{ tiling.score_run }};
+#pragma unroll
+  for (int first = 0; first < OWN_TOKENS; first += RUN) load_score_run((float (&)[RUN])x[first], address + first);
+}
+
 constexpr int CHAINS = 4;  // A row's maximum and sum run in this many chains, so that an instruction does not wait for the one before.
 
 INLINE float lane_max(Scores& scores, int) {

@@ -22,5 +22,18 @@ template <class Serve> INLINE void for_each_list(Serve serve) {
 {% else %}
 {% include "attention/pipeline/tma_producer.cuh" %}
 
-{% include "attention/pipeline/patch.cuh" %}
+{% include "attention/pipeline/%s.cuh" % ("widening" if tiling.widens_boxes else "patch") %}
 {% endif %}
+
+// `consumers` threads arrive when a part of a stage is spent.
+INLINE void set_up_ring(u32 consumers) {
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage) {
+{% for part, held in tiling.stage_parts.items() %}
+    shared().{{ part }}full[stage].init({{ "WIDENING_WARPS" if held.is_widened else "PRODUCER_ARRIVALS" }}), shared().{{ part }}empty[stage].init(consumers{{ " + WIDENING_WARPS" if tiling.has_value_buffer and not held.of_values }});
+  {% if held.lands_narrow %}
+    shared().{{ part }}landed[stage].init(PRODUCER_ARRIVALS);
+  {% endif %}
+{% endfor %}
+  }
+}

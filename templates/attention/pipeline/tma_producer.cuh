@@ -3,6 +3,11 @@ constexpr int BOX = {{ tiling.box_tokens }};
 static_assert(BOX >= 8 && TILE / BOX <= 32, "a box is whole periods of the swizzle, and has a lane");
 constexpr int PRODUCER_ARRIVALS = 1;  // This many threads arrive at a stage's full barrier.
 
+{% if tiling.widens_boxes %}
+// An 8-bit tile that is widened in place lands in every other panel, as would the top of a tile of twice its height.
+using NarrowTile = Swizzled<2 * TILE, PANEL_WIDTH>;
+
+{% endif %}
 // The whole warp calls this, with the page and the first token of each lane's box. One lane starts all copies, since TMA
 // takes its operands from uniform registers. Page −1 is outside the tensor, so it arrives as zeros. A broadcast axis has
 // one entry in the map.
@@ -21,7 +26,7 @@ INLINE void copy_boxes(const Params& p, const Item& item, const TensorMap& map, 
     if (!is_elected()) continue;
 #pragma unroll
     for (int panel = FIRST_PANEL; panel < END_PANEL; ++panel)
-      copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + box * BOX * PANEL_WIDTH, map, panel * PANEL_ELEMENTS,
+      copy_box(shared_address(memory) + panel * Layout::PANEL_BYTES + box * BOX * PANEL_WIDTH, map, panel * PANEL_WIDTH * 8 / STORED_BITS,
                box_token, mapped_head, box_page, full);
   }
 }
@@ -38,13 +43,13 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
       const bool live = lane() < TILE / BOX && token + BOX > tile.low && token < tile.high;
       const int page = live ? page_of(p, s.index, token) : -1;
       if (i == 0 && index == s.begin) await_first_queries();
-{% for part, held in tiling.stage_parts.items() %}
-      Mbarrier& {{ part }}full = shared().{{ part }}full[ring.stage];
+{% for part, held in tiling.stage_parts.items() if held.is_copied %}
+      Mbarrier& {{ part }}full = shared().{{ part }}{{ "landed" if held.is_widened else "full" }}[ring.stage];
       shared().{{ part }}empty[ring.stage].wait(ring.parity ^ 1);
-      if (is_elected()) {{ part }}full.arrive_expecting({{ held.panels | length }} * TILE * PANEL_WIDTH);
+      if (is_elected()) {{ part }}full.arrive_expecting({{ held.copied_panels | length }} * TILE * PANEL_WIDTH);
       sync_warp();  // Without this, a lane could lag a lap and miss its phase. Lanes keep step in the emulator, so the emulator cannot see that.
   {% set map, layout, strides = ("values", "ValueTile", "v_strides") if held.of_values else ("keys", "KeyTile", "k_strides") %}
-      copy_boxes<{{ layout }}, {{ held.panels.start }}, {{ held.panels.stop }}>(p, s, {{ map }}, p.{{ strides }}, page, token, {{ map }}_in(ring.stage), {{ part }}full);
+      copy_boxes<{{ "NarrowTile" if held.is_widened else layout }}, {{ held.copied_panels.start }}, {{ held.copied_panels.stop }}>(p, s, {{ map }}, p.{{ strides }}, page, token, {{ map }}_in(ring.stage), {{ part }}full);
 {% endfor %}
     }
   }

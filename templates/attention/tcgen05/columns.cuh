@@ -3,7 +3,7 @@
 constexpr int SCORE_BUFFERS = {{ tiling.score_buffers }}, TENSOR_COLUMNS = {{ tiling.allocated_columns }};
 constexpr int FIRST_SCORES = SOFTMAX_GROUPS * OWN_COLUMNS, FIRST_WEIGHTS = FIRST_SCORES + SCORE_BUFFERS * TILE;
 constexpr int FIRST_QUERIES = FIRST_WEIGHTS + SOFTMAX_GROUPS * TILE / 2;
-static_assert(FIRST_QUERIES{{ " + KEY_PADDED / 2" if tiling.holds_queries }} <= TENSOR_COLUMNS, "the block allocates less");
+static_assert(FIRST_QUERIES{{ " + 4 * QUERY_CHUNKS" if tiling.holds_queries }} <= TENSOR_COLUMNS, "the block allocates less");
 
 INLINE u32 score_buffer(u32 group) { return group % SCORE_BUFFERS; }
 INLINE u32 output_column(u32 group) { return group * OWN_COLUMNS; }

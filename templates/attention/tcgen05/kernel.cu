@@ -30,13 +30,7 @@ INLINE void sync_patching_threads() { sync_warp(); }
 {% include "attention/tcgen05/workers.cuh" %}
 
 INLINE void set_up_barriers() {
-#pragma unroll
-  for (int stage = 0; stage < STAGES; ++stage) {
-    shared().full[stage].init(PRODUCER_ARRIVALS), shared().empty[stage].init(1);
-{% if tiling.separate_v_barriers %}
-    shared().values_full[stage].init(PRODUCER_ARRIVALS), shared().values_empty[stage].init(1);
-{% endif %}
-  }
+  set_up_ring(1);
   shared().queries_ready.init(WORKERS);
 #pragma unroll
   for (int group = 0; group < SOFTMAX_GROUPS; ++group) {
@@ -86,12 +80,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (warp_role() == 1) free_tensor_memory<TENSOR_COLUMNS>(shared().tensor_memory);
     return;
   }
-{% if tiling.gathers %}
-  if (warp_role() < KEY_WARP) {
+{% if tiling.gathers or tiling.widens_boxes %}
+  if ({{ "warp_role() < KEY_WARP" if tiling.gathers else "is_widening_warp()" }}) {
   {% if tiling.reallocates_registers %}
     shed_registers<{{ tiling.producer_registers }}>();
   {% endif %}
-    return for_each_list([&] { produce_listed(p, ring); });
+    return for_each_list([&] { {{ "produce_listed(p, ring)" if tiling.gathers else "widen_listed(ring)" }}; });
   }
 {% endif %}
 {% if tiling.reallocates_registers %}

@@ -2,9 +2,7 @@
 {% macro buffers() %}
 {% endmacro %}
 {% macro barriers() %}
-  {% for part in tiling.stage_parts %}
-  Mbarrier {{ part }}full[STAGES], {{ part }}empty[STAGES];
-  {% endfor %}
+  {% include "attention/pipeline/members.cuh" %}
   Mbarrier queries_ready, scores_ready[SOFTMAX_GROUPS], scores_taken[{{ tiling.score_buffers }}], weights_ready[SOFTMAX_GROUPS], values_added[SOFTMAX_GROUPS];
   u32 tensor_memory;
 {% endmacro %}

@@ -2,8 +2,8 @@
 {% include "tile/tcgen05.cuh" %}
 
 template <class T, int COLUMNS> using GroupTile = TensorTile<T, SOFTMAX_GROUP_ROWS, COLUMNS>;
-using KeyDescriptor = Descriptor<Operand, KeyTile>;
-using QueryDescriptor = Descriptor<Operand, QueryTile>;
+using KeyDescriptor = Descriptor<KeyOperand, KeyTile>;
+using QueryDescriptor = Descriptor<KeyOperand, QueryTile>;
 using ValueDescriptor = Descriptor<Operand, ValueTile, true>;
 static_assert(PANEL == 8 && OWN_COLUMNS % PANEL_ELEMENTS == 0, "a product's values start at a panel");
 
@@ -16,7 +16,7 @@ struct Parities {
 INLINE void start_scores(u32 memory, u32 group, QueryDescriptor queries, KeyDescriptor keys) {
   const GroupTile<float, TILE> scores = {memory + scores_column(group)};
 {% if tiling.holds_queries %}
-  start_abt(scores, GroupTile<Operand, KEY_PADDED>{memory + FIRST_QUERIES}, keys);
+  start_abt(scores, GroupTile<KeyOperand, KEY_PADDED>{memory + FIRST_QUERIES}, keys);
 {% else %}
   start_abt<KEY_PADDED>(scores, queries.moved(group * SOFTMAX_GROUP_ROWS), keys);
 {% endif %}

@@ -1,5 +1,5 @@
 {# The workers are the consumers, and loop over the tiles that the producer brings. #}
-{% include "attention/wgmma/%s.cuh" % ("halved_stages" if tiling.halves_stages else "stages") %}
+{% include "attention/wgmma/%s.cuh" % ("stages" if not tiling.halves_stages else "halved_values" if tiling.has_value_buffer else "halved_stages") %}
 
 {% include "attention/wgmma/%s.cuh" % ("pipelined" if tiling.is_pipelined else "serial") %}
 

@@ -15,7 +15,7 @@ INLINE void start_stage_scores(u32 group, Scores& scores, Ring ring) {
 }
 
 INLINE void receive_values(u32, const Tile&, Ring) {}
-INLINE void release_keys(u32) {}
+INLINE void release_keys(u32, u32) {}
 INLINE void release_values(u32 group, u32 stage) {
   if (is_elected()) (group ? shared().right_empty : shared().empty)[stage].arrive();
 }

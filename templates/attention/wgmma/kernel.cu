@@ -32,12 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {% for map in maps %}
     prefetch_map({{ map }});
 {% endfor %}
-#pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) {
-{% for part in tiling.stage_parts %}
-      shared().{{ part }}full[stage].init(PRODUCER_ARRIVALS), shared().{{ part }}empty[stage].init(WARPS{{ " / 2" if tiling.halves_stages }});
-{% endfor %}
-    }
+    set_up_ring(WARPS{{ " / 2" if tiling.halves_stages }});
 {% if tiling.shares_weights %}
     shared().weights_full.init(WARPGROUP), shared().weights_empty.init(WARPGROUP);
 {% endif %}
@@ -56,6 +51,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (warpgroup() == WORKERS / WARPGROUP) {
 {% if tiling.reallocates_registers %}
     shed_registers<{{ tiling.producer_registers }}>();
+{% endif %}
+{% if tiling.widens_boxes %}
+    if (is_widening_warp()) return for_each_list([&] { widen_listed(ring); });
 {% endif %}
     for_each_list([&] { {{ "if (uniform(warp()) == WARPS) " if maps }}produce_listed(p, {% for map in maps %}{{ map }}, {% endfor %}ring); });
   } else {

@@ -6,9 +6,7 @@
   {% endif %}
 {% endmacro %}
 {% macro barriers() %}
-  {% for part in tiling.stage_parts %}
-  Mbarrier {{ part }}full[STAGES], {{ part }}empty[STAGES];
-  {% endfor %}
+  {% include "attention/pipeline/members.cuh" %}
   {% if tiling.shares_weights %}
   Mbarrier weights_full, weights_empty;
   {% endif %}

@@ -14,7 +14,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
   start_stage_scores(group, scores, ring);
   turns.pass();
   await_product<0>(scores);
-  release_keys(ring.stage);
+  release_keys(group, ring.stage);
   u32 behind = ring.stage;
 #pragma unroll 1
   for (int index = split.begin + 1;; ++index) {
@@ -43,7 +43,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     start_adding_values(group, output, weights, values_in(behind));
     turns.pass();
     await_product<1>(scores);
-    release_keys(ring.stage);
+    release_keys(group, ring.stage);
   }
   turns.await();
   start_adding_values(group, output, weights, values_in(behind));

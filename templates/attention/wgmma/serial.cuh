@@ -20,7 +20,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
       Scores scores;
       start_stage_scores(group, scores, ring);
       await_product<0>(scores);
-      release_keys(ring.stage);
+      release_keys(group, ring.stage);
       make_logits(p, s, tile, open, rows, scores);
       correction = softmax.exponentiate(rows, scores);
       weights = pack_weights(scores);
@@ -28,7 +28,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
     };
 {% if tiling.shares_weights %}
     if (group == 0) compute_weights(), give_weights(weights, correction, ring.handed);
-    else release_keys(ring.stage), take_weights(weights, correction, ring.handed);
+    else release_keys(group, ring.stage), take_weights(weights, correction, ring.handed);
     ring.handed ^= 1;
 {% else %}
     compute_weights();

@@ -19,7 +19,7 @@ INLINE void receive_values(u32 group, const Tile& tile, Ring ring) {
 {% endif %}
 }
 
-INLINE void release_keys(u32 stage) {
+INLINE void release_keys(u32, u32 stage) {
 {% if values %}
   if (is_elected()) shared().empty[stage].arrive();
 {% endif %}
@@ -32,5 +32,5 @@ INLINE void release_values(u32, u32 stage) {
 // Gives back a stage that has arrived, without multiplying.
 INLINE void pass_stage(u32 group, Ring ring) {
   sync_warp();  // No product holds the lanes together here, but the emulator cannot see that.
-  release_keys(ring.stage), release_values(group, ring.stage);
+  release_keys(group, ring.stage), release_values(group, ring.stage);
 }

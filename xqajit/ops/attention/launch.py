@@ -34,7 +34,7 @@ from xqajit.ops.attention.shape import BEAMS, PAGED
 from xqajit.ops.attention.sharing import SharingSpec
 from xqajit.ops.attention.spec import SHORT_QUERIES, AttentionSpec
 from xqajit.ops.attention.tiers import Tier, tiers_of
-from xqajit.ops.attention.tiling import Tiling
+from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
 from xqajit.ops.kv_cache import BlockScales
 from xqajit.ops.prefixes.layout import MOST_MEMBER_QUERIES, Sharers
 from xqajit.ops.ragged import RaggedBatch
@@ -324,7 +324,8 @@ def _tensor_map(call: Call, cache: View, tiling: Tiling) -> tuple[View, TensorMa
     size = cache.shape[3]
     # An axis that is never stepped along has one entry, and the driver still wants a stride for it.
     axes = [(cache.shape[axis], cache.strides[axis]) if cache.strides[axis] else (1, size) for axis in (1, 2, 0)]
-    dims, strides = (size, *(count for count, _ in axes)), tuple(2 * stride for _, stride in axes)
+    dims, strides = (size, *(count for count, _ in axes)), tuple(cache.itemsize * stride for _, stride in axes)
     # It wants an address too, though nothing is read from an empty cache.
-    memory = cache if cache.size else call.scratch(2 * size)
-    return memory, TensorMap(16, 2, dims, strides, (64, tiling.box_tokens, 1, 1), 128)
+    memory = cache if cache.size else call.scratch(cache.itemsize * size)
+    box = PANEL_BYTES // cache.itemsize, tiling.box_tokens, 1, 1
+    return memory, TensorMap(16, cache.itemsize, dims, strides, box, PANEL_BYTES)

@@ -15,7 +15,6 @@ PANEL_BYTES = 128
 @dataclass(frozen=True)
 class Tiling(ABC):
     family: ClassVar[str]
-    segments: ClassVar[int]  # A block lists this many at a time.
     layout: ClassVar[str] = "fragments"  # This names a file in templates/attention/layout.
 
     shape: AttentionShape
@@ -33,6 +32,11 @@ class Tiling(ABC):
     @property
     @abstractmethod
     def threads(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def segments(self) -> int:
+        """A block lists this many at a time."""
 
     @property
     @abstractmethod
@@ -217,12 +221,17 @@ class Tiling(ABC):
 
     @property
     def value_tile_bytes(self) -> int:
-        return 0 if self.shape.values_in_keys else self._tile_bytes(self.value_row_bytes)
+        return self._tile_bytes(self.value_row_bytes) if self.stages_values or self.has_value_buffer else 0
 
     def _tile_bytes(self, row_bytes: int) -> int:
         """Block scales follow a tile that stays narrow: for each 32 bytes of a row, a word a token and a gap."""
         scales = row_bytes // 32 * 4 * (self.tile_tokens + 16) if self.held_bits == 4 else 0
         return self.tile_tokens * round_up(row_bytes, 16 * self.panel) + round_up(scales, PANEL_BYTES)
+
+    @property
+    def has_value_buffer(self) -> bool:
+        """Whether one tile's values lie in a buffer outside the ring of stages."""
+        return self.shape.skip_softmax
 
     @property
     def stages_values(self) -> bool:
@@ -240,7 +249,7 @@ class Tiling(ABC):
 
     @property
     def query_bytes(self) -> int:
-        return self.rows * round_up(2 * self.key_padded, PANEL_BYTES)
+        return self.rows * round_up(16 * self.key_padded // self.query_chunk, PANEL_BYTES)
 
     @property
     def segment_bytes(self) -> int:
@@ -252,7 +261,7 @@ class Tiling(ABC):
         shape = self.shape
         return (
             self.stages * self.stage_bytes
-            + self.value_tile_bytes * shape.skip_softmax
+            + self.value_tile_bytes * self.has_value_buffer
             + self.query_bytes
             + self.buffer_bytes
             + self.segments * self.segment_bytes

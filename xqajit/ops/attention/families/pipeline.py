@@ -1,12 +1,13 @@
 """In the warp-specialised families, the tensor cores read a ring of stages that a producer fills."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from xqajit import dtypes
 from xqajit.ops.attention.families.base import Family
 from xqajit.ops.attention.shape import AttentionShape
 from xqajit.ops.attention.tiling import PANEL_BYTES, Tiling
+from xqajit.ops.cache_formats import NVFP4, RECORDS
 from xqajit.ops.runs import ceil_div
 
 WARPGROUP = 128  # A warpgroup has this many threads.
@@ -18,11 +19,27 @@ class StagePart(NamedTuple):
 
     panels: range
     of_values: bool = False
+    is_widened: bool = False
+    is_copied: bool = True  # Otherwise it is made from the keys.
+
+    @property
+    def lands_narrow(self) -> bool:
+        """Whether TMA hands it to the widening warps, at a third barrier."""
+        return self.is_widened and self.is_copied
+
+    @property
+    def copied_panels(self) -> range:
+        return range(self.panels.start // 2, ceil_div(self.panels.stop, 2)) if self.is_widened else self.panels
 
 
 @dataclass(frozen=True)
 class PipelineTiling(Tiling):
-    segments = 16
+    widening_warps: ClassVar[int]
+
+    @property
+    def segments(self) -> int:
+        """A shorter list makes room for the queries' scales beside three stages of 64 KiB."""
+        return 12 if self.shape.rescales_queries else 16
 
     @property
     def loader_warps(self) -> int:
@@ -38,8 +55,25 @@ class PipelineTiling(Tiling):
 
     @property
     def gathers(self) -> bool:
-        """The producer copies token by token, since TMA neither widens nor takes fewer than 8 tokens."""
-        return self.shape.cache.needs_widening or self.shape.has_small_pages
+        """The producer copies token by token. TMA takes 8 tokens or more, in aligned rows that need no scales."""
+        shape, cache = self.shape, self.shape.cache
+        is_aligned = cache.row_alignment(shape.key_size) == cache.row_alignment(shape.value_size) == 16
+        return shape.has_small_pages or cache.dtype in (RECORDS, NVFP4) or not is_aligned
+
+    @property
+    def widens_boxes(self) -> bool:
+        """Whether the block's last warps widen the 8-bit tiles that TMA brings."""
+        return self.uses_tma and self.widens_tiles
+
+    @property
+    def multiplies_in_fp8(self) -> bool:
+        """A gathering producer widens a tile before any product, which would overwrite MLA's keys."""
+        return self.shape.has_fp8_operands and not (self.gathers and self.shape.values_in_keys)
+
+    @property
+    def has_value_buffer(self) -> bool:
+        """MLA's 8-bit keys are widened into that buffer, while q·k reads them. There is no room for two."""
+        return self.multiplies_in_fp8 and self.shape.values_in_keys
 
     @property
     def uses_tma(self) -> bool:
@@ -59,24 +93,28 @@ class PipelineTiling(Tiling):
 
         A tile's keys are spent a whole turn before its values, and often only two stages fit.
         """
-        return self.uses_tma and self.stages_values
+        return (self.uses_tma and self.stages_values) or self.has_value_buffer
 
     @property
     def stage_parts(self) -> dict[str, StagePart]:
         """Each part's key is the prefix of its barriers' names."""
-        parts = {"": StagePart(range(ceil_div(self.key_row_bytes, PANEL_BYTES)))}
+        keys, values = (range(ceil_div(size, PANEL_BYTES)) for size in (self.key_row_bytes, self.value_row_bytes))
+        parts = {"": StagePart(keys, is_widened=self.widens_boxes and not self.multiplies_in_fp8)}
         if self.separate_v_barriers:
-            parts["values_"] = StagePart(range(ceil_div(self.value_row_bytes, PANEL_BYTES)), of_values=True)
+            parts["values_"] = StagePart(
+                values, of_values=True, is_widened=self.widens_boxes, is_copied=self.stages_values
+            )
         return parts
 
     @property
     def buffer_bytes(self) -> int:
         prefetched_entries = 128 * (self.prefetches_queries and self.shape.has_table_rows)
-        return 16 * self.stages * (len(self.stage_parts) - 1) + prefetched_entries
+        barriers = sum(2 + part.lands_narrow for part in self.stage_parts.values())
+        return 8 * self.stages * (barriers - 2) + prefetched_entries
 
     @property
     def prefetches_queries(self) -> bool:
-        return self.shape.q_dtype in dtypes.HALVES
+        return self.shape.q_dtype in dtypes.HALVES or self.multiplies_in_fp8
 
     @property
     def stores_vectors(self) -> bool:

@@ -17,6 +17,7 @@ _WIDEST_PRODUCT = 256
 class Tcgen05Tiling(PipelineTiling):
     family = "tcgen05"
     layout = "rows"
+    widening_warps = 4
 
     @property
     def softmax_groups(self) -> int:
@@ -32,6 +33,11 @@ class Tcgen05Tiling(PipelineTiling):
         return self.tile_tokens // self.row_lanes
 
     @property
+    def score_run(self) -> int:
+        """One load takes this many of a thread's scores. It must fit the registers that a thread has at launch."""
+        return min(self.own_tokens, 64) if self.threads > 3 * WARPGROUP else self.own_tokens
+
+    @property
     def own_columns(self) -> int:
         return self.warp_columns // self.row_lanes
 
@@ -45,6 +51,10 @@ class Tcgen05Tiling(PipelineTiling):
 
     # Tensor memory.
 
+    @property
+    def query_columns(self) -> int:
+        return self.key_padded * self.key_bits // 32
+
     def columns_with(self, score_buffers: int) -> int:
         return self.softmax_groups * (self.own_columns + self.tile_tokens // 2) + score_buffers * self.tile_tokens
 
@@ -55,12 +65,12 @@ class Tcgen05Tiling(PipelineTiling):
     @property
     def holds_queries(self) -> bool:
         """Queries move to tensor memory if there is room, and reading them for each small tile would be the limit."""
-        fits = self.columns_with(1) + self.key_padded // 2 <= _TENSOR_COLUMNS
+        fits = self.columns_with(1) + self.query_columns <= _TENSOR_COLUMNS
         return self.rows == _TENSOR_LANES and self.tile_tokens < 128 and fits
 
     @property
     def allocated_columns(self) -> int:
-        used = self.columns_with(self.score_buffers) + self.key_padded // 2 * self.holds_queries
+        used = self.columns_with(self.score_buffers) + self.query_columns * self.holds_queries
         return 1 << (used - 1).bit_length()
 
     # Warps and registers.
@@ -72,7 +82,7 @@ class Tcgen05Tiling(PipelineTiling):
     @property
     def threads(self) -> int:
         """The MMA warps share a warpgroup with a producer that leaves them room."""
-        return WARPGROUP * (self.softmax_groups + 1 + self.gathers)
+        return WARPGROUP * (self.softmax_groups + 1 + (self.gathers or self.widens_boxes))
 
     @property
     def accumulators(self) -> int:
@@ -84,12 +94,12 @@ class Tcgen05Tiling(PipelineTiling):
 
     @property
     def worker_registers(self) -> int:
-        return 176 if self.gathers else 224
+        return 176 if self.gathers else 208 if self.widens_boxes else 224
 
     @property
     def producer_registers(self) -> int:
-        """A thread of a gathering producer has this many registers."""
-        return 104
+        """A thread of the warpgroup that gathers or widens has this many registers."""
+        return 104 if self.gathers else 40
 
     @property
     def product_registers(self) -> int:

@@ -16,6 +16,7 @@ _MOST_PRODUCT_REGISTERS = 176
 @dataclass(frozen=True)
 class WgmmaTiling(PipelineTiling):
     family = "wgmma"
+    widening_warps = 3  # TMA leaves these of the producer's warpgroup idle.
 
     @property
     def threads(self) -> int:
@@ -44,15 +45,18 @@ class WgmmaTiling(PipelineTiling):
 
     @property
     def halves_stages(self) -> bool:
-        return self.shares_weights and self.uses_tma and self.shape.values_in_keys
+        is_divisible = not self.widens_boxes or self.has_value_buffer or self.warp_columns % PANEL_BYTES == 0
+        return self.shares_weights and self.uses_tma and self.shape.values_in_keys and is_divisible
 
     @property
     def stage_parts(self) -> dict[str, StagePart]:
         parts = super().stage_parts
         if not self.halves_stages:
             return parts
-        panels, middle = parts[""].panels, 2 * self.warp_columns // PANEL_BYTES
-        return {"": StagePart(panels[:middle]), "right_": StagePart(panels[middle:])}
+        name = "values_" if self.has_value_buffer else ""
+        whole, middle = parts[name], 2 * self.warp_columns // PANEL_BYTES
+        left, right = (whole._replace(panels=panels) for panels in (whole.panels[:middle], whole.panels[middle:]))
+        return parts | {name: left, "right_": right}
 
     @property
     def buffer_bytes(self) -> int:
@@ -61,7 +65,7 @@ class WgmmaTiling(PipelineTiling):
     @property
     def is_pipelined(self) -> bool:
         """Whether a tile's p·v waits for the next tile's q·k, and so holds its values. Empty tiles prevent it."""
-        has_room = self.stages > 2 or self.separate_v_barriers
+        has_room = (self.stages > 2 or self.separate_v_barriers) and not self.has_value_buffer
         return has_room and not self.shares_weights and not self.shape.tokens.scattered
 
     @property
