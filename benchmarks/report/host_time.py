@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 
 import xqajit
-from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, SglangLayer, VllmLayer
+from benchmarks.report.interfaces import ADAPTERS, OPS, Call, Counts, SglangLayer, VllmLayer, VllmRecurrentLayer
 from xqajit.jit.dispatch import Kernel
 from xqajit.jit.engine import default_engine
 from xqajit.runtime.gpu import GpuLauncher
@@ -25,6 +25,11 @@ from xqajit.runtime.workspaces import Workspaces
 
 _CALLS, _ROUNDS_PER_TURN = 10, 15
 _FEWEST_TOKENS = 256
+_RECURRENT_LAYERS = {
+    "delta net": ("gated_delta_rule", False),
+    "KDA": ("gated_delta_rule", True),
+    "Mamba2": ("mamba2", False),
+}
 
 
 class _DryWorkspaces(Workspaces):
@@ -106,6 +111,10 @@ def measure(repeats: int) -> dict[str, tuple[float, float]]:
     interfaces["vLLM layer, decodes"] = VllmLayer(DryEngine()).decodes
     interfaces["vLLM layer, decodes, fp8 cache"] = VllmLayer(DryEngine(), "fp8").decodes
     interfaces["vLLM layer, mixed batch"] = VllmLayer(DryEngine()).mixed
+    interfaces["vLLM layer, decodes, context parallel"] = VllmLayer(DryEngine(), is_sharded=True).decodes
+    for name, kind in _RECURRENT_LAYERS.items():
+        interfaces[f"vLLM {name} layer, decodes"] = VllmRecurrentLayer(DryEngine(), *kind).decodes
+        interfaces[f"vLLM {name} layer, mixed batch"] = VllmRecurrentLayer(DryEngine(), *kind).mixed
     interfaces["SGLang layer, decodes"] = SglangLayer(DryEngine()).decodes
     interfaces["SGLang layer, decodes, fp8 cache"] = SglangLayer(DryEngine(), torch.float8_e4m3fn).decodes
     interfaces["SGLang layer, mixed batch"] = SglangLayer(DryEngine()).mixed

@@ -17,6 +17,8 @@ from xqajit.integrations.sglang import step as sglang_step
 from xqajit.integrations.transformers.attention import Attention
 from xqajit.integrations.transformers.masks import Visible
 from xqajit.integrations.vllm.layer import LayerAttention, Step
+from xqajit.integrations.vllm.recurrent_calls import RecurrentCalls, recurrent_step
+from xqajit.models.recurrence import Recurrence
 from xqajit.ops.prefixes.layout import prefix_entries
 from xqajit.ops.rwkv_mix import call as rwkv_mix
 
@@ -230,8 +232,10 @@ ADAPTERS: dict[str, Callable[[Counts], Call]] = {
 class VllmLayer:
     """The cache update and the attention of a layer. The first run of a call also begins the step."""
 
-    def __init__(self, engine: xqajit.Engine, kv_cache_dtype: str = "auto") -> None:
+    def __init__(self, engine: xqajit.Engine, kv_cache_dtype: str = "auto", is_sharded: bool = False) -> None:
         self._attention = LayerAttention(engine=engine, head_size=_SIZE, scale=0.1, kv_cache_dtype=kv_cache_dtype)
+        if is_sharded:  # The collectives are vLLM's. A result that is already in place spares the CPU a copy.
+            self._attention.shard(gather=lambda q: q, combine=lambda out, lse: (self._out, lse))
         stored = torch.uint8 if kv_cache_dtype == "fp8" else torch.bfloat16
         self._cache, self._layer = _empty(_PAGES, _KV_HEADS, 16, 2 * _SIZE, dtype=stored), torch.nn.Module()
         for name in ("_k_scale", "_v_scale"):
@@ -247,10 +251,39 @@ class VllmLayer:
         attention, layer, cache = self._attention, self._layer, self._cache
 
         def run() -> None:
+            self._out: Tensor = out
             attention.do_kv_cache_update(layer, k, v, cache, slots)
             attention.forward(layer, q, k, v, cache, step, out)
 
         return run
+
+
+class VllmRecurrentLayer:
+    """The convolution and the recurrence of a layer with 32 heads, in a server that verifies 3 drafts."""
+
+    def __init__(self, engine: xqajit.Engine, op: str, by_channel: bool = False) -> None:
+        self._is_mamba, self._by_channel = op == "mamba2", by_channel
+        self._channels = 3 * _HEADS * _SIZE
+        gates: dict[str, Any] = {"dt_bias": _floats(_HEADS, *[_SIZE] * by_channel)}
+        gates |= {"a": _floats(_HEADS), "d": _floats(_HEADS)} if self._is_mamba else {"a_log": _floats(_HEADS)}
+        recurrence = Recurrence(op, _HEADS, _HEADS, _SIZE, _SIZE, 4, by_channel)
+        self._calls = RecurrentCalls(
+            engine=engine, recurrence=recurrence, conv_weight=_empty(self._channels, 4), gates=gates
+        )
+        self._states = _empty(4, 6, self._channels), _floats(4, _HEADS, _SIZE, _SIZE)
+
+    def decodes(self, counts: Counts) -> Call:
+        return self.mixed(counts._replace(requests=counts.tokens, most=1))
+
+    def mixed(self, counts: Counts) -> Call:
+        tokens, rows = counts.tokens, counts.requests
+        step = recurrent_step(_ints(rows + 1), _ints(rows), _ints(rows, 4), _ints(rows), counts.most)
+        if self._is_mamba:
+            projected = _empty(tokens, _HEADS * _SIZE + self._channels + _HEADS)
+            return _call(self._calls, self._states, step, projected, projected, _empty(tokens, _HEADS * _SIZE))
+        heads = (1, tokens, _HEADS) if self._by_channel else (tokens, _HEADS)
+        gates = _empty(*heads, *[_SIZE] * self._by_channel), _empty(*heads)
+        return _call(self._calls, self._states, step, _empty(tokens, self._channels), *gates, _empty(*heads, _SIZE))
 
 
 class SglangLayer:

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import xqajit
 from benchmarks.report.host_time import DryEngine, as_default, changing_counts
-from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer
+from benchmarks.report.interfaces import ADAPTERS, OPS, Counts, VllmLayer, VllmRecurrentLayer
 from tests.runtime.recorder import Recorder
 from xqajit.integrations.serving.calls import LayerCall
 from xqajit.jit import dispatch, formulas, op
@@ -48,6 +48,17 @@ def test_a_formula_gives_the_launches_of_the_body(name, arch):
         call = OPS[name](counts)
         assert serving.outcome(call) == Recorder(arch).outcome(call), counts
     assert serving.bodies_run < 36
+
+
+@pytest.mark.parametrize("op", ["gated_delta_rule", pytest.param("mamba2", marks=pytest.mark.slow)])
+def test_a_recurrent_vllm_layer_gets_the_launches_of_the_body_without_its_views(op):
+    serving = Recorder()
+    layer = VllmRecurrentLayer(serving, op)
+    for counts in [*edgy_counts(0, 12)] * 2:
+        fresh = Recorder()
+        assert serving.outcome(layer.mixed(counts)) == fresh.outcome(VllmRecurrentLayer(fresh, op).mixed(counts)), (
+            counts
+        )
 
 
 def test_a_vllm_layer_gets_the_launches_of_the_body():

@@ -1,5 +1,7 @@
 """Tiny hybrid models on model runner V2, against transformers in float32."""
 
+from itertools import chain
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -7,6 +9,7 @@ from vllm.model_executor.determinism import batch_invariant
 from vllm.models.kimi_k3.nvidia import mla as kimi_mla
 from vllm.models.kimi_k3.nvidia import model as kimi_model
 
+import xqajit
 from tests.models.tiny import random_model, tiny_config
 from tests.vllm import on_cpu, without_triton
 from tests.vllm.test_engine import HEADS, LATENTS, PROMPTS, check, check_warm_list, generate, spy, tokens
@@ -106,3 +109,8 @@ def test_kimi_prefills_over_an_fp8_cache_with_fp8_queries(start, tmp_path, monke
     check_warm_list(tmp_path, dtype="bfloat16", kv_dtype="fp8", fp8_queries=True)
     assert any(getattr(spec, "by_channel", False) for spec, _ in process_engine()._artifacts)
     check(model, generate(llm, [PROMPTS[0], tokens(131, 1)], count=3), tolerance=0.3)
+    groups = chain.from_iterable(runner_of(llm).attn_groups)
+    (group,) = [group for group in groups if group.backend.is_mla()]
+    llm.llm_engine.vllm_config.compilation_config.static_forward_context[group.layer_names[0]].impl.dcp_world_size = 2
+    with pytest.raises(xqajit.SpecError, match="leave out --kv-cache-dtype or --decode-context-parallel-size"):
+        group.create_metadata_builders(llm.llm_engine.vllm_config, torch.device("cpu"))

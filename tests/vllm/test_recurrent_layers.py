@@ -4,6 +4,7 @@ import runpy
 import sys
 from importlib import import_module
 from inspect import signature
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -69,15 +70,25 @@ def random_layer(config, kind, **changes):
     return layer
 
 
+def random_states(layer):
+    kinds = zip(layer.get_state_shape(), layer.get_state_dtype(), strict=True)
+    return tuple(torch.randn(5, *shape).to(dtype) for shape, dtype in kinds)
+
+
+def in_a_step(config, layer, batch):
+    kind = layer.get_attn_backend().get_builder_cls()
+    builder = kind(layer.get_kv_cache_spec(config), [NAME], config, torch.device("cpu"))
+    return set_forward_context({NAME: builder.build(0, batch)}, config)
+
+
 def decoded(config, layer, states):
     """Returns the layer's output, and its new states."""
     layer.kv_cache = tuple(state.clone() for state in states)
-    spec, x = layer.get_kv_cache_spec(config), torch.randn(3, 64, generator=torch.Generator().manual_seed(1))
-    builder = layer.get_attn_backend().get_builder_cls()(spec, [NAME], config, torch.device("cpu"))
+    x = torch.randn(3, 64, generator=torch.Generator().manual_seed(1))
     batch = batch_of([1, 1, 1], [9, 2, 5], blocks_each=1, is_prefilling=torch.zeros(3, dtype=torch.bool))
     wanted = signature(layer.forward).parameters
     extras = {name: x for name, x in {"positions": None, "output": torch.zeros(3, 64)}.items() if name in wanted}
-    with set_forward_context({NAME: builder.build(0, batch)}, config):
+    with in_a_step(config, layer, batch):
         out = layer(x, **extras)
     return extras.get("output", out), *layer.kv_cache
 
@@ -90,8 +101,7 @@ def test_a_decode_gives_vllms_own_output_and_states(config, monkeypatch, kind, l
         on_a_gpu.setattr(CpuPlatform, "is_cpu", lambda platform: False)
         update = runpy.run_path(causal_conv1d.__file__)["causal_conv1d_update"]
     monkeypatch.setattr(sys.modules[MODULES[kind]], "causal_conv1d_update", update)
-    kinds = zip(layer.get_state_shape(), layer.get_state_dtype(), strict=True)
-    states = [torch.randn(5, *shape).to(dtype) for shape, dtype in kinds]
+    states = random_states(layer)
     expected = decoded(config, layer, states)
     recurrent_layers.take_over(config, [layer])
     assert layer.get_attn_backend() is XqajitRecurrentBackend
@@ -121,6 +131,7 @@ def test_a_layer_does_not_promise_states_from_the_middle_of_a_prefill(config):
         ),
         ({}, lambda config: setattr(config.mamba_config, "enable_stochastic_rounding", True), "stochastically"),
         ({}, lambda config: setattr(config.cache_config, "use_replayssm", True), "--use-replayssm"),
+        ({}, lambda config: setattr(config.offload_config.prefetch, "offload_group_size", 4), "weights move"),
     ],
 )
 def test_what_cannot_be_served_stays_vllms_and_the_log_says_why(config, log, sizes, setting, reason):
@@ -138,6 +149,22 @@ def test_another_backend_changes_nothing(config):
         config.attention_config.backend = backend and AttentionBackendEnum[backend]
         CpuPlatform.update_block_size_for_backend(config)
         assert layer.get_attn_backend().get_name() == name
+
+
+def test_a_tokens_bits_do_not_depend_on_where_the_batch_cuts_its_prompt(config, monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    layer, inputs = random_layer(config, "QwenGatedDeltaNetAttention"), torch.randn(40, 200).split([192, 4, 4], 1)
+    recurrent_layers.take_over(config, [layer])
+    layer.kv_cache = random_states(layer)
+
+    def in_chunks(*ends):
+        out = torch.empty(40, 4, 16)
+        for start, end in pairwise([0, *ends]):
+            with in_a_step(config, layer, batch_of([end - start], [end])):
+                layer._forward_core(*(x[start:end] for x in inputs), out[start:end])
+        return out
+
+    assert torch.equal(in_chunks(40), in_chunks(1, 19, 20, 40))
 
 
 def test_batch_invariance_refuses_a_narrow_state(config, monkeypatch):

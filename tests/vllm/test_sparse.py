@@ -135,6 +135,9 @@ def test_on_sm_100_vllms_own_kernels_fill_a_cache_that_ours_read(start, tmp_path
     calls = spy(monkeypatch, XqajitSparseImpl, "forward_mqa")
     check_with_choices(model, generate(llm, PROMPTS, count=2), choices, tolerance=0.5)
     assert {args[1].dtype for args, _ in calls} == {torch.float8_e4m3fn}
+    pages = calls[0][0][4].indexer.k_cache.kv_cache.flatten(1)
+    scales = pages[:, 16 * 128 :].view(torch.float32)
+    assert set(scales.frexp().mantissa.flatten().tolist()) == {0, 0.5}  # unwritten, or a power of two as a float
     with pytest.raises(xqajit.SpecError, match="--speculative-config"):
         use_float_scales([SimpleNamespace(get_attn_backend=lambda: SimpleNamespace(is_sparse=lambda: True))])
 

@@ -135,7 +135,7 @@ class LayerAttention:
 
     def _stored(self, layer: Any, kv_cache: Tensor) -> tuple[Tensor, ...]:
         if self.kv_dtype and not self._scales:  # a module's buffers are slow to look up
-            self._scales = layer._k_scale, layer._v_scale, *[layer._q_scale] * self.fp8_queries
+            self._scales = layer._k_scale, layer._v_scale, *([layer._q_scale] if self.fp8_queries else [])
         return kv_cache, *self._scales
 
     def _cache(self, kv_cache: Tensor, *scales: Tensor) -> Arguments:

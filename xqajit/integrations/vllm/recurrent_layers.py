@@ -214,6 +214,10 @@ def _obstacle(config: VllmConfig, core: Core) -> str | None:
         return "--use-replayssm keeps other states"
     if config.mamba_config.enable_stochastic_rounding:
         return "xqajit does not round states stochastically"
+    if config.offload_config.prefetch.offload_group_size or any(
+        weight.device.type != config.device_config.device_type for weight in core.layer.parameters(recurse=False)
+    ):
+        return "their weights move between devices"
     if chosen := [name for name in _KERNEL_CHOICES if choices.get(name, "auto") != "auto"]:
         return f"{chosen[0]}={choices[chosen[0]]} asks for them"
     if isinstance(core, Mamba2) and config.mamba_config.backend.name == "FLASHINFER":
