@@ -48,9 +48,11 @@ test-cuda12: $(VENV)-cuda12/ready
 	$(VENV)-cuda12/bin/python -m pytest -m "not slow" \
 		tests/runtime/test_compiled_code.py tests/runtime/test_double.py tests/attention/test_properties.py
 
-# vLLM's own engine and server on its CPU platform, with attention on the emulator.
+# vLLM's own engine and server on its CPU platform, with attention on the emulator. Each rank imports vLLM again, so
+# the bytecode is kept.
 test-vllm: $(VENV)-vllm/ready
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)-vllm/bin/python -m pytest tests/vllm $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(abspath $(VENV)-vllm)/bytecode" \
+		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)-vllm/bin/python -m pytest tests/vllm $(ARGS)
 
 # SGLang's, in the same way. Its tests keep it to the loopback interface.
 test-sglang: $(VENV)-sglang/ready
