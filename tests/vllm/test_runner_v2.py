@@ -11,7 +11,6 @@ from tests.models.tiny import tiny_config
 from tests.vllm.conftest import SMALL
 from tests.vllm.test_engine import HEADS, LATENTS, PROMPTS, check, generate, logprobs, saved, tokens, warmed_engine
 from tests.vllm.test_hybrids import DELTA_NET, rename_weights, saved_hybrid
-from tests.vllm.test_serve import ROOT
 from tests.vllm.v2 import dictate_drafts, with_graphs
 from xqajit.integrations.serving.calls import process_engine
 
@@ -110,7 +109,7 @@ def saved_processor(folder):
 def on_two_ranks(folder, monkeypatch, backend, prompts):
     """They meet through a file and talk on loopback. They may not compile, so the list of `warm` must be complete."""
     expected = warmed_engine(folder, tp=2, dcp=2)._entries
-    variables = {"XQAJIT_NO_COMPILE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "PYTHONPATH": str(ROOT)}
+    variables = {"XQAJIT_NO_COMPILE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     process_engine.cache_clear()  # a forked rank would inherit it
