@@ -129,6 +129,11 @@ class LatentTiling(MmaTiling):
         return super().tile_cycles * (1.5 if self.warps == 8 else 1)
 
     @property
+    def item_cost(self) -> int:
+        """A wide q and its output each take about as long as a tile."""
+        return 2
+
+    @property
     def stages_queries(self) -> bool:
         return False
 
