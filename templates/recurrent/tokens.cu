@@ -3,8 +3,7 @@
 {% set has_room = key_size <= 64 %}
 {% set rereads_thread = not has_room %}
 {% include "recurrent/shape.cuh" %}
-{% set takes_growing = chunking is defined and chunking.can_overflow %}
-{% if takes_growing %}
+{% if chunking is defined %}
 
 {% include "recurrent/chunk.cuh" %}
 {% endif %}
@@ -109,7 +108,7 @@ extern "C" __global__ void __launch_bounds__({{ threads }}, {{ 3 if key_size <= 
   };
   if (index == p.requests) return fill_idle_rows(p, valid_sequences(p), fill);
   const Sequence stated(p, index);
-  const bool is_scanned = is_chunked(p, stated){{ " && !(p.may_grow && index < valid_sequences(p) && outgrows_chunks(p, stated, head))" if takes_growing }};
+  const bool is_scanned = is_chunked(p, stated){{ " && !(p.may_grow && index < valid_sequences(p) && outgrows_chunks(p, stated, head))" if chunking is defined }};
   Carrier carrier;
   // The loads travel while the rest of the batch is checked.
   if (stated.is_live && !is_scanned && (!p.offsets || has_valid_offsets(p, index))) {

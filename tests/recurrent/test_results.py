@@ -117,6 +117,20 @@ def test_a_state_may_grow_a_millionfold_within_a_chunk(engine, spec, first):
     check_prefill(engine, spec, given)
 
 
+def test_a_slight_growth_does_not_overflow_large_float16_queries(engine):
+    given = one_prefill(KDA, 64) | {"normalize": True}
+    given["g"][:], given["q"][..., 0] = 0.04, 2e4
+    check_prefill(engine, KDA, given)
+
+
+@pytest.mark.parametrize(("tokens", "decay"), [(70, 5), slow(2048, 1.2)])
+def test_an_empty_channel_stays_empty_where_its_decays_multiply_to_infinity(engine, tokens, decay):
+    """The product is that of a chunk, or of a segment."""
+    given = one_prefill(WKV, tokens)
+    given["w"][..., 5], given["k"][..., 5], given["state"][:, 5] = decay, 0, 0
+    check_prefill(engine, WKV, given)
+
+
 def test_only_the_growing_head_of_a_step_goes_token_by_token(engine):
     step = Step("", [20, 1, 20], {"state_slots": [2, 0, 1]})
     results = []

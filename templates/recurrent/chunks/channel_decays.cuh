@@ -160,9 +160,7 @@ INLINE void write_summaries(const Params& p, const Chunk& chunk, int head) {
     if (step + 1 < KEYS / 16) inputs.load(p, chunk, head, step + 1);
     add_step(p, chunk, head, step, tokens, scores);
   }
-{% if chunking.can_overflow %}
   if (const bool grows = barrier_any<0, THREADS>(sums.grows); thread() == 0) growth_mark(p, chunk, head) = grows;
-{% endif %}
   const float diagonal[2] = {sum_of_lanes<1, 4>(sums.score[0]), sum_of_lanes<1, 4>(sums.score[1])};
   for_elements([&](int row, int i) {
     if (Square::row_of(row) == Square::column_of(i)) scores.at[0].of_queries.at(row, i) = diagonal[row];

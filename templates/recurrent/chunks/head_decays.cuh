@@ -22,7 +22,7 @@ struct RawGates {
     for (int i = 0; i < 2; ++i) of_tokens[i].load(p, chunk.first + min(2 * lane() + i, chunk.count - 1), head);
   }
 
-  INLINE void compute(const Params& p, const Chunk& chunk, [[maybe_unused]] int head, Gates& gates) {
+  INLINE void compute(const Params& p, const Chunk& chunk, int head, Gates& gates) {
     const int token = 2 * lane();
     float log2_decay[2], strength[2];
 #pragma unroll
@@ -30,10 +30,8 @@ struct RawGates {
       log2_decay[i] = token + i < chunk.count ? max_or_nan(of_tokens[i].log2_decay(p), LEAST_LOG2_DECAY) : 0.f;
       strength[i] = token + i < chunk.count ? of_tokens[i].strength(p) : 0.f;
     }
-{% if chunking.can_overflow %}
-    const bool grows = __any_sync(ALL_LANES, fmaxf(log2_decay[0], log2_decay[1]) > MOST_LOG2_DECAY);
+    const bool grows = __any_sync(ALL_LANES, fmaxf(log2_decay[0], log2_decay[1]) > 0);
     if (lane() == 0) growth_mark(p, chunk, head) = grows;
-{% endif %}
     const float through_second = running_sum(log2_decay[0] + log2_decay[1]);
     const float before = __shfl_up_sync(ALL_LANES, through_second, 1);
     if (token >= CHUNK) return;

@@ -79,7 +79,7 @@ def launch_recurrence(call: Call, spec: RecurrentSpec, recurrence: Recurrence) -
     if is_chunked and batch.sequences:
         chunks = _launch_chunks(call, replace(spec, part="chunks"), recurrence, blocks, chunks)
         _launch_scan(call, replace(spec, part="scan"), recurrence, [*blocks, chunks])
-    # This one comes last, since it also replaces the scan's results where the decays were too far above 1.
+    # This one comes last, since it also replaces the scan's results for the heads that have a decay above 1.
     if chunks.may_grow or not (is_chunked and batch.is_plain):
         served = batch.sequences + bool(batch.offsets)  # one more, for the rows of no sequence
         call.launch_exactly(spec, (served * _column_blocks(spec), tokens.heads), [*blocks, chunks], [y, state])
@@ -105,11 +105,11 @@ def _launch_chunks(
     counts = (count for count in range(MOST_BLOCK_HEADS, 1, -1) if sharing % count == 0)
     chunks = replace(
         chunks,
-        summaries=call.scratch(marks_offset + heads * places * chunking.can_overflow),
+        summaries=call.scratch(marks_offset + heads * places),
         places=places,
         totals_offset=totals_offset,
         marks_offset=marks_offset,
-        may_grow=recurrence.may_grow and chunking.can_overflow,
+        may_grow=recurrence.may_grow,
         block_heads=next((count for count in counts if head_chunks >= count * call.sm_count), 1),
     )
     grid = batch.chunks(chunking.chunk_tokens) * (heads // chunks.block_heads)

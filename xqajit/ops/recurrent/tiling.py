@@ -62,11 +62,6 @@ class Chunking:
         return round_up(4 * self.factors + 2 * (self.score_tiles * self.chunk_tokens + keys), 32)
 
     @property
-    def can_overflow(self) -> bool:
-        """Decays above 1 could take an operand out of float16's range. The delta rule always has such operands."""
-        return self.shape.delta or self.shape.dtype == "float16"
-
-    @property
     def splits(self) -> bool:
         """To link segments, the delta rule holds the state twice, for which longer keys leave no registers."""
         return not self.shape.delta or self.shape.key_size <= 128
