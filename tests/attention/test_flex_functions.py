@@ -1,6 +1,7 @@
 """Functions written for FlexAttention, against what torch itself computes for them."""
 
 import gc
+import operator
 import weakref
 
 import numpy as np
@@ -17,7 +18,7 @@ from xqajit.ops.variant.reference import vary
 
 SHAPE = 2, 2, 6, 70
 RANDOM = torch.Generator().manual_seed(0)
-SLOPES, GAIN = torch.tensor([0.5, -0.25]), torch.tensor(0.75)
+SLOPES, GAIN, ORDER = torch.tensor([0.5, -0.25]), torch.tensor(0.75), torch.tensor([1, 0])
 SPANS, CHOSEN = torch.randint(8, (70, 2), generator=RANDOM), torch.randint(18, (2, 6, 5), generator=RANDOM).int()
 QUERIES, KEYS = torch.randn(2, 6, 8, generator=RANDOM), torch.randn(70, 8, generator=RANDOM)
 
@@ -35,6 +36,9 @@ MASKS = {
 SCORES = {
     "rows": lambda s, b, h, q, k: s + torch.dot(QUERIES[h, q], KEYS[k]) * GAIN + QUERIES[b, q].mean(),
     "computed": lambda s, b, h, q, k: GAIN.exp() * s + (1 - SLOPES * GAIN)[h] * torch.tensor([0.1, 0.2])[b] * k / 9,
+    "lookups": lambda s, b, h, q, k: (
+        s * SLOPES[ORDER][h] + KEYS[SPANS][k, h, b] + QUERIES[ORDER[0]][q, h] + torch.ones_like(KEYS[k]).sum()
+    ),
     "activations": lambda s, b, h, q, k: (
         functional.gelu(s) + functional.gelu(s, approximate="tanh") * functional.silu(s) - functional.softplus(s, 2)
     ),
@@ -126,6 +130,13 @@ def test_captured_tensors_follow_variant_args_in_a_spec():
         (lambda s, b, h, q, k: s + QUERIES[h].sum(), "give each an index"),
         (lambda s, b, h, q, k: s + (SPANS[k] * KEYS[k]).sum(), "2 and 8"),
         (lambda s, b, h, q, k: s + SLOPES[h, k], "gets 2 indices"),
+        (lambda s, b, h, q, k: s + operator.iadd(SLOPES * 2, 1)[h], "in place"),
+        (lambda s, b, h, q, k: s + (SLOPES * 2).clamp_(min=0)[h], "in place"),
+        (lambda s, b, h, q, k: s + functional.relu(SLOPES * 2, inplace=True)[h], "in place"),
+        (lambda s, b, h, q, k: operator.setitem(x := torch.zeros(4), slice(2), SLOPES) or s + x[h], "in place"),
+        (lambda s, b, h, q, k: s + torch.neg(SLOPES, out=torch.zeros(2))[h], "in place"),
+        (lambda s, b, h, q, k: s + (SPANS[k] * SLOPES.max(0).values).sum(), "along an axis"),
+        (lambda s, b, h, q, k: s.type(torch.LongTensor), "name a dtype"),
         (lambda s, b, h, q, k: torch.atan(s), "atan cannot be traced"),
         (lambda s, b, h, q, k: s + SLOPES.cfloat().real[h], "outside the function"),
         (lambda s, b, h, q, k: sum(row[k] for row in torch.ones(9, 70)), "8 variant_args and captured"),

@@ -35,14 +35,26 @@ def _to(x: Value, *targets: Any, dtype: Any = None, **_placement: object) -> Val
     return x
 
 
-def _full_like(x: Value, fill_value: Value, dtype: Any = None, **_placement: object) -> Value:
-    return _cast(x.trace.value(fill_value), _kind_of(x if dtype is None else dtype))
+def _type(x: Value, dtype: Any, **_placement: object) -> Value:
+    if _kind_of(dtype) == "any":
+        x.trace.refuse(f"type({dtype!r}) cannot be traced; name a dtype, such as torch.int64")
+    return _to(x, dtype)
+
+
+def _new_tensor(x: Value, data: Value, dtype: Any = None, **_placement: object) -> Value:
+    return _cast(x.trace.value(data), _kind_of(x if dtype is None else dtype))
+
+
+def _full_like(x: Value, fill_value: Value, **options: Any) -> Value:
+    """Like a row, it is a row, which a sum counts once for each element."""
+    filled = _new_tensor(x, fill_value, **options)
+    return np.where(x != 0, filled, filled) if x.terms > 1 else filled
 
 
 def _new_full(x: Value, size: tuple[int, ...], fill_value: Value, **options: Any) -> Value:
     if math.prod(size) != 1:
         x.trace.refuse("a new tensor must have one element")
-    return _full_like(x, fill_value, **options)
+    return _new_tensor(x, fill_value, **options)
 
 
 def _with_axis(x: Value, *_axes: object, **_named: object) -> Value:
@@ -56,6 +68,13 @@ def _sum(x: Value, dim: int | None = None) -> Value:
     if dim not in (None, 0, -1):
         x.trace.refuse(f"dim={dim!r} is no axis of a row; only a captured tensor's last axis can be reduced")
     return x.trace.apply("sum", x, x.terms) if x.terms > 1 else x + 0
+
+
+def _of_two(function: Callable[..., Value], x: Value, other: Value = None, **options: object) -> Value:
+    """With a number or with nothing, torch's `min` and `max` reduce along an axis."""
+    if options or other is None or isinstance(other, int | float):
+        x.trace.refuse("min and max along an axis cannot be traced; they take two values, and clamp takes numbers")
+    return function(x, other)
 
 
 def _clamp(x: Value, min: Value = None, max: Value = None) -> Value:
@@ -132,8 +151,10 @@ _BY_NAMES: dict[str, Callable[..., Value]] = {
     "logical_or": lambda x, other: (x != 0) | (other != 0),
     "logical_xor": lambda x, other: (x != 0) ^ (other != 0),
     "logical_not": lambda x: x == 0,
-    "min minimum": lambda x, other: np.minimum(x, other),
-    "max maximum": lambda x, other: np.maximum(x, other),
+    "minimum": lambda x, other: np.minimum(x, other),
+    "maximum": lambda x, other: np.maximum(x, other),
+    "min": partial(_of_two, np.minimum),
+    "max": partial(_of_two, np.maximum),
     "clamp clip": _clamp,
     "clamp_min": lambda x, min: _clamp(x, min),
     "clamp_max": lambda x, max: _clamp(x, None, max),
@@ -159,11 +180,13 @@ _BY_NAMES: dict[str, Callable[..., Value]] = {
     "any": lambda x, dim=None: _sum(x != 0, dim) > 0,
     "all": lambda x, dim=None: _sum(x == 0, dim) == 0,
     "dot": lambda x, tensor: _sum(x * tensor),
-    "to type type_as as_tensor": _to,
+    "to type_as as_tensor": _to,
+    "type": _type,
     "float double half bfloat16": partial(_cast, kind="float"),
     "int long": partial(_cast, kind="int"),
     "bool": partial(_cast, kind="bool"),
-    "full_like new_tensor": _full_like,
+    "new_tensor": _new_tensor,
+    "full_like": _full_like,
     "zeros_like": partial(_full_like, fill_value=0),
     "ones_like": partial(_full_like, fill_value=1),
     "new_full": _new_full,
