@@ -11,7 +11,7 @@ import xqajit
 from tests.attention.draws import Dice
 from tests.integrations.launches import TorchKernels
 from tests.marks import quick_only
-from xqajit.integrations import flash_attn
+from xqajit.integrations import flash_attn, flash_attn_interface
 
 FP8 = torch.float8_e4m3fn
 
@@ -179,6 +179,56 @@ def test_unused_queries_are_zeros(fa, keys):
         own = k[b, : lengths[b]], v[b, : lengths[b]]
         assert_rows(out[rows], lse[:, rows], reference(q[rows], *own, causal=True, alibi_slopes=slopes[b]))
     assert not out[1:6].any() and not out[8:10].any() and out[6:8].isnan().all()
+
+
+@pytest.mark.parametrize("lengths", [None, ints(9, 5)])
+def test_unused_queries_of_a_dense_batch(fa, lengths):
+    q, (k, v), used = random(2, 3, 4, 16), random(2, 2, 16, 2, 16), ints(1, 3)
+    given, room = {"seqused_q": used, "seqused_k": lengths, "causal": True}, torch.full_like(q, torch.nan)
+    out, lse = fa.varlen(q, k, v, None, None, out=room, **given)
+    for b, (count, length) in enumerate(zip(used, (16, 16) if lengths is None else lengths, strict=True)):
+        assert_rows(out[b, :count], lse[b, :, :count], reference(q[b, :count], k[b, :length], v[b, :length], True))
+    assert out is room and not out[0, 1:].any()
+    assert fa.varlen(q, k, v, return_softmax_lse=False, **given).equal(out)
+    with pytest.raises(xqajit.InputError, match="equally far apart"):
+        fa.varlen(q, k, v, out=random(2, 4, 4, 16)[:, :3], **given)
+    with pytest.raises(xqajit.InputError, match="1 rows, in k or in its table, for a batch of 2"):
+        fa.varlen(q, k[:1], v[:1], **given)
+    assert (
+        not fa.varlen(q.flatten(0, 1), k, v, ints(0, 3, 7), None, 3, **given)[0][3:].nan_to_num(0).any()
+    )  # a bad offset
+
+
+@pytest.mark.parametrize(("size", "has_qv"), [(12, False), (8, True)])
+def test_a_call_that_must_copy_keys_leaves_the_rest_of_the_pool(fa, size, has_qv):
+    """No machine has the memory for a copy of this pool, whose pages overlap."""
+    pages, table, lengths = 2**30, ints([2**30 - 1, 7], [5, -1], [2**30, 0]), ints(20, 16, 3)
+    k, v = (random(1, 16, 2, width).expand(pages, -1, -1, -1) for width in (size, 16 if has_qv else size))
+    q, qv = random(3, 2, 4, size), random(3, 2, 4, 16) if has_qv else None
+    out, lse = fa.cached(q, k, v, qv=qv, page_table=table, cache_seqlens=lengths)
+    for b in range(2):
+        keys = (x[:2].flatten(0, 1)[: lengths[b]] for x in (k, v))
+        assert_rows(out[b], lse[b], reference(q[b], *keys, qv=qv[b] if has_qv else None))
+    assert out[2].isnan().all()
+
+
+def test_flash_attention_3s_order_and_results(fa):
+    q, (k, v), at, lengths = random(1, 3, 4, 16), random(2, 1, 3, 2, 16), ints(0, 3), ints(3)
+    calls, wanted = flash_attn_interface, reference(q[0], k[0], v[0], True, (1, 0), 0.3)
+    local, unset, engine = (0.3, True, *[None] * 4, (1, 0)), [None] * 4, {"engine": fa.engine}
+    probs = {"return_attn_probs": True} | engine
+    after_lengths = (*unset, None, None, lengths, *unset[1:], 0.3, True, (1, 0))  # rotary_seqlens, with no tables
+    for out, lse in [
+        calls.flash_attn_func(q, k, v, *local, **probs),
+        calls.flash_attn_varlen_func(q[0], k[0], v[0], at, at, 3, 3, None, None, *local, **probs),
+        calls.flash_attn_qkvpacked_func(torch.cat([q, k, v], 2), 0.3, True, *unset[1:], (1, 0), 0, 0, 0, 4, **probs),
+        calls.flash_attn_with_kvcache(
+            q, k, v, *unset, None, lengths, *after_lengths, return_softmax_lse=True, **engine
+        ),
+    ]:
+        assert_rows(out.squeeze(0), lse.squeeze(0), wanted)
+    with pytest.raises(xqajit.InputError, match="at most 17 positional"):
+        calls.flash_attn_func(q, k, v, *[None] * 15)
 
 
 def test_slopes_for_each_sequence_and_a_head_that_is_no_multiple_of_8(fa):
@@ -362,7 +412,7 @@ def test_random_calls_on_a_cache(fa, seed):
         given["cache_leftpad"] = pads = (held * torch.rand(3)).int()
     if rotates := dice.chance(0.6):
         given |= TABLES
-    if rotates and dice.chance(0.3):
+    if dice.chance(0.3):
         given["rotary_seqlens"] = starts = held // 2
     expected = caches.double()
     own_q, own_k, own_v = (x if is_ragged else x.unflatten(0, (3, -1)) for x in (q, k, v))
@@ -594,6 +644,9 @@ def test_what_torch_would_convert_or_write_is_checked_first(fa):
         fa.dense(q, k, v, q_descale=torch.ones(1, 2, dtype=torch.uint8), k_descale=torch.ones(1, 2))
     with pytest.raises(xqajit.InputError, match="out is broadcast"):
         fa.dense(*random(3, 1, 2, 2, 12), out=random(12).expand(1, 2, 2, 12))
+    (q, k), (qv, v) = random(2, 1, 1, 2, 64), random(2, 1, 1, 2, 512)
+    with pytest.raises(xqajit.InputError, match="out is broadcast"):
+        fa.dense(q, k, v, qv=qv, out=random(512).expand(1, 1, 2, 512))
 
 
 @pytest.mark.parametrize("name", ["dropout_p", "causal", "return_attn_probs"])

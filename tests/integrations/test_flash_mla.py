@@ -77,11 +77,11 @@ def test_sparse_prefill():
     indices = torch.tensor([[8, -(2**31), 3, 9], [0, 1, 2, 3], [-1, 99, -7, 9], [0, 1, 2, 3]]).int()[:, None]
     visible = torch.zeros(1, 4, 9, dtype=torch.bool)
     visible[0, 0, [3, 8]] = visible[0, 1, :2] = True
-    out, largest, lse = flash_mla_sparse_fwd(q, kv, indices, 0.05, 512, SINKS, counts, return_max_logits=True)
+    out, largest, lse = flash_mla_sparse_fwd(q, kv, indices, 0.05, 512, SINKS, counts)
     check((out[None], lse.T.contiguous()[None]), q[None], kv[:, 0].double(), visible, 0.05, SINKS)
     logits = (q.double() @ kv[:, 0].double().T * 0.05).masked_fill(~visible[0, :, None], -math.inf)
     torch.testing.assert_close(largest.double(), logits.amax(-1), atol=1e-3, rtol=0)
-    assert flash_mla_sparse_fwd(q, kv, indices, 0.05)[1] is None
+    assert flash_mla_sparse_fwd(q, kv, indices, 0.05, return_max_logits=False)[1] is None
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-_ADAPTERS = ("flash_attn", "flash_mla", "flashinfer", "onnx", "torch", "transformers")
+_ADAPTERS = ("flash_attn", "flash_attn_interface", "flash_mla", "flashinfer", "onnx", "torch", "transformers")
 
 
 def __getattr__(name: str) -> ModuleType:

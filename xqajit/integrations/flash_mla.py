@@ -9,7 +9,7 @@ from torch import Tensor
 
 import xqajit
 from xqajit.errors import InputError
-from xqajit.integrations.stand_in_checks import require_scalars
+from xqajit.integrations.stand_in_checks import as_tokens, require_scalars
 from xqajit.ops import checks
 from xqajit.ops.cache_formats import RECORD_BYTES, RECORDS
 
@@ -92,12 +92,12 @@ def flash_mla_sparse_fwd(
     topk_length: Tensor | None = None,
     out: Tensor | None = None,
     *,
-    return_max_logits: bool = False,
+    return_max_logits: bool = True,
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """Computes sparse MLA prefill as FlashMLA does: `q [T, H, D]` attends to `indices [T, 1, K]` of `kv [N, 1, D]`.
 
     Returns `out [T, H, d_v]`, each row's largest logit, and `lse [T, H]` as `flash_mla_with_kvcache` defines it.
-    The largest logits cost a second launch, so they are None unless `return_max_logits` is set.
+    The largest logits cost a second launch, which `return_max_logits=False` saves. They are None then.
     """
     require_scalars(return_max_logits=return_max_logits)
     tokens, _, size = _shaped("q", q, ("tokens", "heads", "size")).shape
@@ -137,11 +137,7 @@ def _sparse(
         if _shaped("topk_length", topk_length, leading[:1]).dtype != torch.int32:
             raise InputError(f"topk_length has type {topk_length.dtype}; it must be torch.int32")
         common["slot_counts"] = topk_length[:, None].expand(leading).contiguous().flatten()
-    if out is not None and out.numel() and 1 not in leading and out.stride(0) != leading[1] * out.stride(1):
-        raise InputError(
-            f"out has strides {list(out.stride())}; with indices, all its tokens must be equally far apart"
-        )
-    rows = None if out is None else out.flatten(0, 1)
+    rows = None if out is None else as_tokens(out, "indices")
     result, lse = (x.unflatten(0, leading) for x in xqajit.sparse_mla(q.flatten(0, 1), slots=slots, out=rows, **common))
     return result if out is None else out, lse
 

@@ -16,6 +16,15 @@ def refuse_broadcast(name: str, result: Tensor) -> None:
         raise InputError(f"{name} is broadcast, with strides {list(result.stride())}, so it cannot be written")
 
 
+def as_tokens(out: Tensor, beside: str) -> Tensor:
+    """Views `out [B, S, ...]` as `[B·S, ...]`. A copy would not pass on what the call writes."""
+    if out.numel() and 1 not in out.shape[:2] and out.stride(0) != out.shape[1] * out.stride(1):
+        raise InputError(
+            f"out has strides {list(out.stride())}; with {beside}, all its tokens must be equally far apart"
+        )
+    return out.flatten(0, 1)
+
+
 def require_scalars(**options: object) -> None:
     """Refuses an array or a word in place of a flag.
 

@@ -18,7 +18,7 @@ from xqajit.integrations.flash_attn.arguments import (
     require_device,
     typed,
 )
-from xqajit.integrations.flash_attn.cache import Keys, in_native_pages
+from xqajit.integrations.flash_attn.cache import Keys, before_copying, in_native_pages
 from xqajit.integrations.stand_in_checks import refuse_broadcast
 from xqajit.ops import checks
 
@@ -68,6 +68,7 @@ def _decode(q: Tensor, keys: Keys, out: Tensor, new: dict[str, Any], options: di
     whole = out
     if q.shape[-1] % 8 or out.shape[-1] % 8:  # FlashAttention 2 pads copies too
         refuse_broadcast("out", out)
+        keys = before_copying(keys)
         q, k, v, whole = (pad(x, (0, -x.shape[-1] % 8)) for x in (q, keys.k, keys.v, out))
         keys = replace(keys, k=k, v=v)
     keys = in_native_pages(keys)

@@ -1,4 +1,4 @@
-"""Where each sequence's keys are: in rows of a cache, in pages, or packed. Nothing here copies them."""
+"""Where each sequence's keys are: in rows of a cache, in pages, or packed."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,7 +9,14 @@ from torch import Tensor
 
 import xqajit
 from xqajit.errors import InputError
-from xqajit.integrations.flash_attn.arguments import Tokens, dense_rows, integers, require_tensors, typed
+from xqajit.integrations.flash_attn.arguments import (
+    Tokens,
+    dense_rows,
+    integers,
+    require_device,
+    require_tensors,
+    typed,
+)
 from xqajit.ops import checks
 from xqajit.ops.pages import is_page_size
 
@@ -83,6 +90,18 @@ def with_table(keys: Keys) -> Keys:
     table = keys.offsets[:-1, None] + torch.arange(max(1, min(keys.longest or count, count)), **like)
     lengths = keys.offsets.diff() if keys.lengths is None else keys.lengths
     return Keys(keys.k[:, None], keys.v[:, None], lengths, torch.where(table < keys.offsets[1:, None], table, -1))
+
+
+def before_copying(keys: Keys) -> Keys:
+    """Returns only the table's pages where they are a small part of the cache, so that a copy is as small."""
+    pages = len(keys.k)
+    if keys.table is None or 2 * keys.table.numel() >= pages or len(keys.v) != pages:
+        return keys
+    require_device(keys.k, v=keys.v, block_table=keys.table)
+    inside = keys.table.clamp(0, pages - 1)
+    numbers = torch.arange(inside.numel(), dtype=torch.int32, device=inside.device).view(inside.shape)
+    k, v = (x[inside.flatten()] for x in (keys.k, keys.v))
+    return replace(keys, k=k, v=v, table=torch.where(inside == keys.table, numbers, -1))
 
 
 def in_native_pages(keys: Keys) -> Keys:

@@ -45,7 +45,7 @@ def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    cu_seqlens_q: Tensor,
+    cu_seqlens_q: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
     max_seqlen_q: int | Tensor | None = None,
     max_seqlen_k: int | Tensor | None = None,
@@ -68,16 +68,16 @@ def flash_attn_varlen_func(
     """Computes attention over sequences of several lengths, as FlashAttention's function of this name does.
 
     q is `[total, Hq, D]`; k and v are packed likewise, or paged with a table. The log-sum-exp is `[Hq, total]`.
+    Without their offsets, the queries or the keys have the shapes of `flash_attn_func`.
     """
     returned = arguments.count_results(return_softmax_lse, return_attn_probs, dropout_p)
     options = Options.of(softmax_scale, causal, window_size, softcap, alibi_slopes, returned, keywords)
     if options.only_qv:
         q, k, options = latent.values_as_keys(v, options)
-    arguments.require_tensors(1, cu_seqlens_q=cu_seqlens_q)
     queries, table = Tokens.of_queries(q, cu_seqlens_q, max_seqlen_q), arguments.table(block_table, page_table)
     offsets = arguments.integers("cu_seqlens_k", cu_seqlens_k, queries.sequences + 1)
     lengths = arguments.integers("seqused_k", seqused_k, queries.sequences)
-    if offsets is None and lengths is None:
+    if offsets is None and lengths is None and (table is not None or getattr(k, "ndim", 4) != 4):
         raise InputError("the keys' lengths are missing; give cu_seqlens_k or seqused_k")
     packed = table is None and offsets is not None
     arguments.require_tensors(3 if packed else 4, k=k, v=v)
@@ -88,7 +88,7 @@ def flash_attn_varlen_func(
     if (used := arguments.integers("seqused_q", seqused_q, queries.sequences)) is not None:
         arguments.require_device(q, k=k, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=offsets, seqused_q=used)
         arguments.require_device(q, seqused_k=lengths)
-        queries, keys, options = unused.without_unused_queries(queries, keys, options, used)
+        return unused.attend_with_used_queries(queries, keys, options, used)
     return attend(queries, keys, options)
 
 
@@ -134,8 +134,8 @@ def flash_attn_with_kvcache(
     keys = cache.select(k_cache, v_cache, table, cache_batch_idx, cache_seqlens, queries.sequences)
     if (pads := arguments.integers("cache_leftpad", cache_leftpad, queries.sequences)) is not None:
         arguments.require_device(q, cache_leftpad=pads, k_cache=k_cache)
-    if rotary_cos is None:
-        arguments.refuse_without("rotary_cos", rotary_sin=rotary_sin, rotary_seqlens=rotary_seqlens)
+    if rotary_cos is None:  # FlashAttention 3's tests pass rotary_seqlens all the same, and it reads none
+        arguments.refuse_without("rotary_cos", rotary_sin=rotary_sin)
     if k is None:  # SGLang passes cu_seqlens_k_new all the same, and FlashAttention 3 does not read it
         arguments.refuse_without("k", v=v, rotary_cos=rotary_cos)
         return attend(queries, unused.without_left_padding(keys, pads), options)
@@ -143,7 +143,7 @@ def flash_attn_with_kvcache(
     if v is None or cache_seqlens is None or keys.lengths is None:
         raise InputError("k needs v, and cache_seqlens to say where they go")
     new = cache.new_keys(k, v, cu_seqlens_k_new, keys, queries.sequences)
-    arguments.require_device(q, k=k, k_cache=k_cache, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
+    arguments.require_device(q, k=k, v=v, k_cache=k_cache, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
     if not queries.sequences:
         return attend(queries, keys, options)
     one_step = pads is None and _is_one_step(queries, new, keys, options)

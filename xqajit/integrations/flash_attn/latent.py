@@ -9,7 +9,8 @@ from torch import Tensor
 import xqajit
 from xqajit.errors import InputError
 from xqajit.integrations.flash_attn.arguments import Options
-from xqajit.integrations.flash_attn.cache import Keys, in_native_pages, with_table
+from xqajit.integrations.flash_attn.cache import Keys, before_copying, in_native_pages, with_table
+from xqajit.integrations.stand_in_checks import refuse_broadcast
 
 WIDEST_HEAD = 512  # of decode_attention
 
@@ -32,10 +33,11 @@ def joined(q: Tensor, qv: Tensor, keys: Keys) -> Keys:
         raise InputError(f"k is {k.dtype} {list(k.shape)} and v {v.dtype} {list(v.shape)}; only their sizes may differ")
     in_step = all(count == 1 or a == b for count, a, b in zip(k.shape, k.stride(), v.stride(), strict=True))
     shared = k.untyped_storage().data_ptr() == v.untyped_storage().data_ptr()
-    if in_step and shared and k.storage_offset() == v.storage_offset() + v.shape[-1]:
+    if in_step and shared and k.storage_offset() == v.storage_offset() + v.shape[-1] * v.stride(-1):
         whole = v.as_strided((*v.shape[:-1], v.shape[-1] + k.shape[-1]), v.stride())
     else:
-        whole = torch.cat([v, k], -1)
+        keys = before_copying(keys)
+        whole = torch.cat([keys.v, keys.k], -1)
     return replace(keys, k=whole, v=whole[..., : v.shape[-1]])
 
 
@@ -51,6 +53,7 @@ def attend(q: Tensor, qv: Tensor, keys: Keys, options: Options, out: Tensor, lse
     keys, (heads, kv_heads) = in_native_pages(with_table(keys)), (q.shape[-2], keys.k.shape[-2])
     if not kv_heads or heads % kv_heads:
         raise InputError(f"{heads} query heads cannot share {kv_heads} KV heads evenly")
+    refuse_broadcast("out", out)  # A launch sees only its own heads.
     common |= {"page_table": keys.table, "v_size": qv.shape[-1], "fewer_keys": True}
     for head in range(kv_heads):
         own = slice(head * heads // kv_heads, (head + 1) * heads // kv_heads)
