@@ -45,7 +45,9 @@ INLINE void produce_listed(const Params& p, const TensorMap& keys,
       if (i == 0 && index == s.begin) await_first_queries();
 {% for part, held in tiling.stage_parts.items() if held.is_copied %}
       Mbarrier& {{ part }}full = shared().{{ part }}{{ "landed" if held.is_widened else "full" }}[ring.stage];
-      shared().{{ part }}empty[ring.stage].wait(ring.parity ^ 1);
+  {% if loop.first or not tiling.frees_whole_stages %}
+      shared().{{ "values_" if tiling.frees_whole_stages else part }}empty[ring.stage].wait(ring.parity ^ 1);
+  {% endif %}
       if (is_elected()) {{ part }}full.arrive_expecting({{ held.copied_panels | length }} * TILE * PANEL_WIDTH);
       sync_warp();  // Without this, a lane could lag a lap and miss its phase. Lanes keep step in the emulator, so the emulator cannot see that.
   {% set map, layout, strides = ("values", "ValueTile", "v_strides") if held.of_values else ("keys", "KeyTile", "k_strides") %}

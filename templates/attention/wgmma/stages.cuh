@@ -20,7 +20,7 @@ INLINE void receive_values(u32 group, const Tile& tile, Ring ring) {
 }
 
 INLINE void release_keys(u32, u32 stage) {
-{% if values %}
+{% if values and not tiling.frees_whole_stages %}
   if (is_elected()) shared().empty[stage].arrive();
 {% endif %}
 }

@@ -96,6 +96,11 @@ class PipelineTiling(Tiling):
         return (self.uses_tma and self.stages_values) or self.has_value_buffer
 
     @property
+    def frees_whole_stages(self) -> bool:
+        """Whether the workers give a stage's keys back with its values, though each arrives by itself."""
+        return False
+
+    @property
     def stage_parts(self) -> dict[str, StagePart]:
         """Each part's key is the prefix of its barriers' names."""
         keys, values = (range(ceil_div(size, PANEL_BYTES)) for size in (self.key_row_bytes, self.value_row_bytes))

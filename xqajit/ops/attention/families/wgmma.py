@@ -74,6 +74,11 @@ class WgmmaTiling(PipelineTiling):
         return self.is_pipelined and self.stages > 2
 
     @property
+    def frees_whole_stages(self) -> bool:
+        """In fp8 the softmax is the limit, and a release before it would delay it. Four stages leave the loads time."""
+        return self.multiplies_in_fp8 and self.is_pipelined and self.separate_v_barriers and self.stages > 3
+
+    @property
     def stores_by_warp(self) -> bool:
         return self.is_pipelined
 
