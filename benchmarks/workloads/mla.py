@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -41,7 +42,7 @@ class Mla(Paged):
 
     @property
     def spec(self) -> Spec:
-        types = {"dtype": dtypes.name_of(self.q_dtype), "kv_dtype": self.stored_as}
+        types: dict[str, Any] = {"dtype": dtypes.name_of(self.q_dtype), "kv_dtype": self.stored_as}
         return xqajit.MlaSpec(self.heads, page_size=self.page_size, max_q_len=self.queries, **types)
 
     def random_cache(self) -> torch.Tensor:
