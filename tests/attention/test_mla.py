@@ -5,7 +5,7 @@ import xqajit
 from tests.attention.running import check, profiled
 from tests.marks import slow
 from xqajit.jit.arch import Arch
-from xqajit.ops.attention.plan import plan
+from xqajit.ops.attention.plan import plan, tiling_of
 from xqajit.ops.attention.tiers import tiers_of
 from xqajit.ops.mla.cases import build
 
@@ -21,6 +21,13 @@ from xqajit.ops.mla.cases import build
 def test_128_heads(emulated, arch, spec, opcode):
     profile = profiled(build(spec, "sample", [150, 0], 1), emulated(arch, 2), xqajit.mla_decode)
     assert any(name.startswith(opcode) for name in profile.opcodes)
+
+
+def test_warpgroups_that_take_no_turns_both_wait_for_a_pages_tail_to_be_zeroed(emulated):
+    spec = xqajit.MlaSpec(72, 384, 256, max_q_len=2)
+    tiling = tiling_of(plan(spec, Arch(90)))
+    assert tiling.rows == 128 and tiling.uses_tma and not tiling.is_pipelined
+    check(build(spec, "sample", [70, 203], 2, window=150), emulated(sm_count=1), xqajit.mla_decode)
 
 
 @pytest.mark.parametrize("number", [90, 100, 103])

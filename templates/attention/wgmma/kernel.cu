@@ -10,7 +10,7 @@ INLINE void publish_operands() { fence_async_proxy(); }
 static_assert(WORKERS % WARPGROUP == 0 && THREADS == WORKERS + WARPGROUP, "the last warpgroup is the producer");
 static_assert(TOKEN_WARPS == 1 && ROW_BLOCKS == 1 && PANEL == 8, "a warpgroup takes 64 rows through a whole tile");
 
-// The first warpgroup zeroes a tile's out-of-range tokens. The second reads the values after a turn or a handover.
+// The first warpgroup zeroes a tile's out-of-range tokens. The second reads the values after a turn, a handover or a barrier.
 constexpr int PATCHING_THREADS = WARPGROUP;
 INLINE u32 patching_thread() { return thread(); }
 INLINE void sync_patching_threads() { barrier<FIRST_WARPGROUP_BARRIER, WARPGROUP>(); }

@@ -8,6 +8,9 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
 #pragma unroll 1
   for (int index = split.begin; index < split.end; ++index, ring.advance()) {
     receive_keys(group, tile_of(s, index), ring);
+{% if tiling.row_warps > 4 and tiling.uses_tma %}
+    if (rows_of(s) > WARPGROUP_ROWS && needs_patch(tile_of(s, index))) sync_workers();  // The second warpgroup waits for the patch.
+{% endif %}
     const Tile tile = with_presence(tile_of(s, index), ring.stage);
     if (is_empty(tile)) {
       pass_stage(group, ring);
