@@ -1,4 +1,8 @@
 {# Includes all that the kernel families share, in order of dependence. docs/kernel.md has a map. #}
+{% if shape.cache.needs_widening or tiling.packs_partials %}
+{% include "common/f16_range.cuh" %}
+
+{% endif %}
 {% for part in [
   "shape", "new_tokens", "block", "layout/" ~ tiling.layout,
   (shape.tokens.grouped or shape.joins_prefixes) and "prefixes/carried",

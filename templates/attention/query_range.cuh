@@ -8,14 +8,13 @@ struct LargestQuery {
 };
 
 // A whole warp builds this, and LANES neighbouring lanes share a row.
-template <int LANES> struct QueryRange {
-  float up, down;  // `up` brings the largest value below 2^15.
+template <int LANES> struct QueryRange : F16Range {
+  INLINE QueryRange(LargestQuery largest) : F16Range(among_lanes(largest.bits) >> 24) {}
 
-  INLINE QueryRange(LargestQuery largest) {
+  static INLINE u32 among_lanes(u32 bits) {
 #pragma unroll
-    for (int step = 1; step < LANES; step *= 2) largest.bits = max(largest.bits, __shfl_xor_sync(ALL_LANES, largest.bits, step));
-    const u32 exponent = max(largest.bits >> 24, 15) - 14;
-    up = __uint_as_float((254 - exponent) << 23), down = __uint_as_float(exponent << 23);
+    for (int step = 1; step < LANES; step *= 2) bits = max(bits, __shfl_xor_sync(ALL_LANES, bits, step));
+    return bits;
   }
 
   INLINE u32 narrow(u32 pair) const { return pack2<f16>(unpack2<bf16>(pair).x * up, unpack2<bf16>(pair).y * up); }

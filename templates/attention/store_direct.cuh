@@ -21,16 +21,15 @@ INLINE void store_vectors(void* row, const u32 (&pairs)[OWN_PAIRS], bool exists)
 
 {% endif %}
 {% if tiling.packs_partials %}
-// The whole warp calls this. A power of two brings the largest value of its columns just below 2^15.
+// The whole warp calls this. Its columns of a row share one power of two.
 template <class Pair> INLINE void store_packed(Partial& partial, int row, bool exists, Pair pair) {
   float largest = 0;
   each_pair([&](int n) { largest = fmaxf(largest, fmaxf(fabsf(pair(n).x), fabsf(pair(n).y))); });
-  const u32 exponent = max(__float_as_uint(row_max(largest)) >> 23, 15) - 14;
-  const float up = __uint_as_float((254 - exponent) << 23);
-  if (exists && leads_row_in_warp()) partial.scales[row][column_warp()] = __uint_as_float(exponent << 23);
+  const F16Range range(__float_as_uint(row_max(largest)) >> 23);
+  if (exists && leads_row_in_warp()) partial.scales[row][column_warp()] = range.down;
   u32 pairs[OWN_PAIRS];
 #pragma unroll
-  for (int n = 0; n < OWN_PAIRS; ++n) pairs[n] = pack2<f16>(pair(n).x * up, pair(n).y * up);
+  for (int n = 0; n < OWN_PAIRS; ++n) pairs[n] = pack2<f16>(pair(n).x * range.up, pair(n).y * range.up);
   store_vectors(partial.output[row], pairs, exists);
 }
 

@@ -1,4 +1,6 @@
 {# Brings an item's queries and weights from the caller's arrays to shared memory. #}
+{% include "common/f16_range.cuh" %}
+
 constexpr int PARTS = {{ tiling.parts }};  // This many lanes share a head, and each takes 16 elements.
 constexpr int IN_FLIGHT = 3;
 
@@ -31,8 +33,8 @@ struct Part {
     for (int i = 0; i < 16; ++i) largest = fmaxf(largest, fabsf(x[i]));
 #pragma unroll
     for (int step = 1; step < PARTS; step *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
-    const int excess = max(__float_as_int(largest) >> 23, 15) - 14;  // This is a biased exponent.
-    factor = __int_as_float(254 - excess << 23), weight *= __int_as_float(excess << 23);
+    const F16Range range(__float_as_uint(largest) >> 23);
+    factor = range.up, weight *= range.down;
   {% endif %}
     Run<Operand, PER_CHUNK> chunks[2];
 #pragma unroll

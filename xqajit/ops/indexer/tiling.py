@@ -14,7 +14,6 @@ WARP_KEYS, TILE_KEYS = 32, 128
 FINDINGS_BYTES = 256  # The survey keeps its findings in this much shared memory.
 _PANEL_BYTES = 128
 _MOST_QUERIES = 16
-_MULTIPLY_FP8 = 89, 90, 100, 103, 120, 121
 _BARRIER_BYTES = 64  # A warpgroup needs these for its buffers in tensor memory.
 _MOST_KEY_REGISTERS_OF_THREE = 64  # This limit holds in a block of three warpgroups.
 
@@ -44,7 +43,8 @@ class Tiling:
         spec = self.spec
         if not spec.is_packed:
             return str(spec.kv_dtype)
-        both_fit = spec.dtype == spec.kv_dtype and self.arch.number in _MULTIPLY_FP8 and spec.head_size % 32 == 0
+        multiplies_fp8 = self.family != "mma" or self.arch.has_fp8_mma
+        both_fit = spec.dtype == spec.kv_dtype and multiplies_fp8 and spec.head_size % 32 == 0
         return spec.dtype if both_fit else "float16"
 
     @property
