@@ -50,7 +50,7 @@ INLINE Scores multiply_keys(const Queries& queries, const u8* keys) {
         for (int pair = 0; pair < STEPS; pair += 2)
 #pragma unroll
           for (int m = 0; m < ROW_BLOCKS; ++m)
-            mma<Operand>(scores.x[m][n + i / 2], q.x[(i % 2 * STEPS + pair) / 2][m], wide.pairs[pair], wide.pairs[pair + 1]);
+            add_key_fragment<Operand>(scores, m, n + i / 2, q.x[(i % 2 * STEPS + pair) / 2][m], {wide.pairs[pair], wide.pairs[pair + 1]});
       }
     }
 {% else %}

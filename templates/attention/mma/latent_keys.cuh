@@ -73,7 +73,7 @@ INLINE void add_latents(Scores& scores, const Queries& q, const u8* keys) {
       for (int n = 0; n < TOKEN_BLOCKS; ++n) {
         const u32 words[] = {__float_as_uint(k[n].x), __float_as_uint(k[n].y), __float_as_uint(k[n].z), __float_as_uint(k[n].w)};
         const uint2 pairs = {{ "widen_keys(words[step])" if tiling.widens_fragments else "{words[2 * step], words[2 * step + 1]}" }};
-        mma<{{ "f16" if tiling.widens_fragments else "Operand" }}>(scores.x[0][n], q.latent[chunk * CHUNK_STEPS + step], pairs.x, pairs.y);
+        add_key_fragment<{{ "f16" if tiling.widens_fragments else "Operand" }}>(scores, 0, n, q.latent[chunk * CHUNK_STEPS + step], pairs);
       }
   }
 }
@@ -90,7 +90,7 @@ INLINE void add_rotary_parts(Scores& scores, const Queries& q, const u8* keys) {
   {% else %}
     const uint2 pairs = *in_key<uint2>(keys, START + 2 * rotary_element(), n);
   {% endif %}
-    mma<Operand>(scores.x[0][n], q.rotary, pairs.x, pairs.y);
+    add_key_fragment<Operand>(scores, 0, n, q.rotary, pairs);
   }
 }
 {% endif %}

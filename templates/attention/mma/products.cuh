@@ -32,6 +32,11 @@ INLINE void add_partial_scores(Scores& scores) {
 }
 {% endif %}
 
+// Adds a step of q·k for the nth 8 tokens, where the caller has loaded or widened the keys' fragment itself.
+template <class T> INLINE void add_key_fragment(Scores& scores, int block, int n, const u32 (&queries)[4], uint2 keys) {
+  mma<T>(scores.x[block][n], queries, keys.x, keys.y);
+}
+
 {% include "attention/mma/%s.cuh" % ("keys" if tiling.stages_queries else "latent_keys") %}
 
 {% if tiling.widens_fragments %}
