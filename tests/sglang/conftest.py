@@ -19,6 +19,8 @@ for name in ("qkv_rmsnorm", "rmsnorm_residual_scalar", "dual_rmsnorm_residual_sc
     setattr(torch.ops.sgl_kernel, f"gemma_{name}_cpu", Missing(name))
 torch.ops.sgl_kernel.gemma4_fused_routing_cpu = Missing("fused_routing")
 import_module("sglang.srt.models.gemma4_causal")._is_cpu = False
+for name in ("fused_sigmoid_gating_delta_rule_update", "fused_gdn_gating"):  # Any hybrid imports these.
+    setattr(torch.ops.sgl_kernel, f"{name}_cpu", Missing(name))
 
 for name in ("entrypoints.engine", "models.registry"):  # These take seconds, which each fork would spend again.
     import_module(f"sglang.srt.{name}")

@@ -11,13 +11,15 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-import tests.sglang.loopback  # noqa: F401
+import tests.sglang.loopback
 
 os.environ |= {"SGLANG_USE_CPU_ENGINE": "1", "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
 os.environ |= {"TORCHDYNAMO_DISABLE": "1", "SGLANG_CACHE_DIR": str(Path(__file__).parents[2] / "build" / "sglang")}
 
 import torch
 from transformers.utils import is_torchvision_available
+
+import tests.triton_masks  # noqa: F401
 
 
 class Missing(ModuleType):

@@ -51,12 +51,12 @@ def _checked_drafter(monkeypatch):
 
 
 def eagle_of(model, folder):
-    """Its one layer is the model's first, so it guesses some tokens."""
+    """Its one layer is the model's first, so it guesses some tokens. With the noise, a first guess is often wrong."""
     first = {name.removeprefix("model."): x for name, x in model.state_dict().items() if ".layers.0." in name}
     del first["layers.0.input_layernorm.weight"]
     size = model.config.hidden_size
     folder.mkdir()
-    first |= {"fc.weight": 10 * torch.eye(size, 2 * size), "fc.bias": torch.zeros(size)}
+    first |= {"fc.weight": 10 * torch.diag(1 + 0.5 * torch.randn(2 * size))[:size], "fc.bias": torch.zeros(size)}
     save_file(first, folder / "model.safetensors")
     config = model.config.to_dict() | {"architectures": ["LlamaForCausalLMEagle"], "num_hidden_layers": 1}
     (folder / "config.json").write_text(json.dumps(config))

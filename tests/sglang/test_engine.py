@@ -20,11 +20,12 @@ AGAIN = [PROMPTS[1][:35] + tokens(5, 3)]
 
 def test_llama_with_mixed_chunks_a_radix_hit_and_padded_graphs(tmp_path, monkeypatch):
     model = saved(tmp_path, "llama", **HEADS)
-    options = graphs.enable(monkeypatch) | {"page_size": None, "enable_mixed_chunk": True}
+    options = graphs.enable(monkeypatch, for_prefill=True) | {"page_size": None, "enable_mixed_chunk": True}
     (first, again), notes = run(tmp_path, PROMPTS, AGAIN, **options)
     check(model, first, again)
     assert again[0]["cached_tokens"] == 35  # SGLang's own page size is 1.
     assert any(padding for _, padding in notes["replay"])
+    assert any(padding for (padding,) in notes["prefill replay"])
 
 
 def test_requests_read_their_shared_prompt_once(tmp_path, monkeypatch):
@@ -79,8 +80,9 @@ def test_an_fp8_cache_with_scales(tmp_path, monkeypatch):
 
 def test_gpt_oss_with_sinks_and_a_pool_for_its_windows(tmp_path, monkeypatch):
     model = saved(tmp_path, "gpt_oss", **HEADS)
-    batches, notes = run(tmp_path, PROMPTS, AGAIN, **graphs.enable(monkeypatch))
+    batches, notes = run(tmp_path, PROMPTS, AGAIN, **graphs.enable(monkeypatch, for_prefill=True))
     check(model, *batches)
+    assert notes["prefill replay"]
     assert set(notes["window pool"]) == {(True,)}
 
 
@@ -89,6 +91,30 @@ def test_gemma_4_with_two_head_sizes_and_layers_that_share_a_cache(tmp_path):
     model = saved(tmp_path, "gemma4_text", **HEADS | layers, global_head_dim=128, num_kv_shared_layers=2)
     batches, _ = run(tmp_path, PROMPTS, AGAIN)
     check(model, *batches, tolerance=0.1)
+
+
+def test_llama_4_with_chunks(tmp_path):
+    """On the CPU, SGLang's Llama 4 loses its rotation, and its norm of q and k gives only bfloat16."""
+    layers = {"interleave_moe_layer_step": 8, "use_qk_norm": False}
+    model = saved(tmp_path, "llama4_text", **HEADS | layers, attention_chunk_size=16)
+    model.model.rotary_emb.inv_freq.zero_()
+    (results,), _ = run(tmp_path, [tokens(30, 0)])
+    check(model, results)
+
+
+def test_a_hybrid(tmp_path, monkeypatch):
+    """LFM2's convolutions have Triton kernels, which the interpreter can run."""
+    model = saved(tmp_path, "lfm2", **HEADS | {"hidden_size": 256}, layer_types=["conv", "full_attention"])
+    options = graphs.enable(monkeypatch, for_prefill=True) | {"disable_radix_cache": True}
+    (results,), _ = run(tmp_path, [tokens(3, 0), tokens(20, 1)], count=3, **options)
+    check(model, results)
+
+
+def test_deepseek_in_breakable_graphs(tmp_path, monkeypatch):
+    model = saved(tmp_path, "deepseek_v3", **LATENTS)
+    (results,), notes = run(tmp_path, PROMPTS[1:], count=1, **graphs.enable(monkeypatch, for_prefill=True))
+    check(model, results)
+    assert len(notes["prefill replay"]) > 2
 
 
 def test_deepseek_on_each_of_its_paths(tmp_path, monkeypatch):

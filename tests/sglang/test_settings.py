@@ -57,7 +57,13 @@ def test_a_setting_is_refused_before_any_weight_is_loaded(resolved, options, mes
 
 @pytest.mark.parametrize(
     "option",
-    [{"kv_cache_dtype": "nvfp4"}, {"dcp_size": 2}, {"speculative_algorithm": "DFLASH"}, {"enable_prefill_cp": True}],
+    [
+        {"kv_cache_dtype": "nvfp4"},
+        {"dcp_size": 2},
+        {"speculative_algorithm": "DFLASH"},
+        {"enable_prefill_cp": True},
+        {"speculative_draft_window_size": 64},
+    ],
 )
 def test_a_setting_that_only_a_gpu_reaches_is_refused_by_its_flag(option):
     arguments = ServerArgs(model_path="none", **SMALL | option)

@@ -6,25 +6,15 @@ from importlib import import_module
 import torch
 import triton.language
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
+from triton.runtime.interpreter import InterpretedFunction
 
-
-def with_boolean_mask(access, position):
-    """`scalar & tensor` gives an integer mask there, which the interpreter then rejects."""
-
-    def call(builder, *arguments, **named):
-        arguments[position].data = arguments[position].data.astype(bool)
-        return access(builder, *arguments, **named)
-
-    return call
+import tests.triton_masks  # noqa: F401
 
 
 def constant_parameters(kernel):
     return [name for name, kind in kernel.fn.__annotations__.items() if "constexpr" in str(kind)]
 
 
-InterpreterBuilder.create_masked_load = with_boolean_mask(InterpreterBuilder.create_masked_load, 1)
-InterpreterBuilder.create_masked_store = with_boolean_mask(InterpreterBuilder.create_masked_store, 2)
 InterpretedFunction.constexprs = property(constant_parameters)  # vLLM reads it, and only a compiled kernel has it
 Autotuner.run = lambda tuner, *arguments, **named: tuner.fn.run(*arguments, **named, **tuner.configs[0].all_kwargs())
 torch.cuda.get_device_capability = lambda *device: (8, 0)  # vLLM's kernels ask when they are imported

@@ -1,6 +1,6 @@
 """The attention backend of SGLang. `xqajit_sglang.py`, beside the package, is the entry point.
 
-`kernels`, `step` and `layer` import no SGLang.
+`kernels`, `images`, `step` and `layer` import no SGLang.
 """
 
 NAME = "xqajit"

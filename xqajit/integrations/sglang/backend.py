@@ -11,6 +11,7 @@ from xqajit.errors import InputError, SpecError
 from xqajit.integrations.serving.calls import process_engine
 from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.serving.prefixes import FEWEST_REQUESTS, PrefixBuffer
+from xqajit.integrations.sglang.images import image_layers, spans_of
 from xqajit.integrations.sglang.layer import Setting
 from xqajit.integrations.sglang.layers import Layers
 from xqajit.integrations.sglang.step import Step, offsets_of
@@ -22,7 +23,8 @@ class XqajitBackend(AttentionBackend):
     """A step is made on the device from the batch's tensors alone. So a graph records that too, and needs no refill."""
 
     needs_cpu_seq_lens = False
-    fa3_upgrades_to_fa4 = True  # Gemma 4 gives its images' positions only to a backend that says this.
+    requires_eager_metadata = True  # A graph of the work before a replay would copy a mask that has been freed.
+    fa3_upgrades_to_fa4 = True  # Gemma 4 would otherwise warn that its images are causal.
     forward_metadata: Any
 
     def __init__(self, runner: Any, branches: int = 1) -> None:
@@ -44,10 +46,11 @@ class XqajitBackend(AttentionBackend):
         self._prefixes = PrefixBuffer(engine, most, runner.page_size, runner.device) if shares else None
 
         config = runner.model_config
-        images = getattr(config.hf_text_config, "use_bidirectional_attention", None) == "vision"
-        kernels = Kernels(runner.dtype, invariant, images and config.is_multimodal, shares, is_tree)
-        chunk = runner.attention_chunk_size if config.is_local_attention_model else None
-        self._layers = Layers(runner, Setting(engine, kernels, runner.page_size, chunk))
+        self._image_layers = image_layers(config)
+        kernels = Kernels(runner.dtype, invariant, prefixes=shares, draft_mask=is_tree)
+        # SGLang's own list of models with chunks lacks Llama 4's text model.
+        chunk = config.attention_chunk_size if config.hf_config.model_type.startswith("llama4") else None
+        self._layers = Layers(runner, Setting(engine, kernels, runner.page_size, chunk, self._image_layers))
 
     def init_forward_metadata(self, forward_batch: Any) -> None:
         if forward_batch.forward_mode.is_idle():
@@ -55,6 +58,8 @@ class XqajitBackend(AttentionBackend):
         if self._trees and forward_batch.forward_mode.is_target_verify():
             self._trees.take(forward_batch.spec_info, forward_batch.seq_lens)
         self._begin(forward_batch, longest_of(forward_batch))
+        if self._image_layers and forward_batch.forward_mode.is_extend_without_speculative():
+            self.forward_metadata.images = spans_of(forward_batch)
 
     def init_cuda_graph_state(self, max_bs: int, max_num_tokens: int) -> None:
         """A graph's own memory holds its step."""
@@ -91,6 +96,8 @@ class XqajitBackend(AttentionBackend):
             mask = self._trees.packed(len(lens)) if self._trees else None
         else:
             offsets, most = offsets_of(batch.extend_seq_lens), max([1, *batch.extend_seq_lens_cpu])
+            # An idle data-parallel rank makes up one request as long as another rank's batch. It may outrun a table.
+            lens = lens.clamp(max=self.req_to_token_pool.row_width)
         tables = self._tables.of_requests(batch.req_pool_indices, lens, longest)
         prefixes = self.find_prefixes(lens, tables, offsets) if mask is None else None
         window_slots = self._tables.window_slots(batch.out_cache_loc)

@@ -39,9 +39,9 @@ def specs(
     modes = (False, True) if "batch_invariant" in features else (False,)
 
     def of_layer(layer: Layer, invariant: bool, stored: Any) -> list[Spec]:
-        # Only Gemma 4 gives a backend its images. SGLang ignores some models' windows, so any layer may share.
-        images = layer.image_spans and model.family.startswith("gemma4")
-        kernels = Kernels(dtype or model.dtype, invariant, images, prefixes=True, draft_mask="draft_mask" in features)
+        # SGLang ignores some models' windows, so any layer may share.
+        trees = "draft_mask" in features
+        kernels = Kernels(dtype or model.dtype, invariant, layer.image_spans, prefixes=True, draft_mask=trees)
         heads, sizes = layer.num_q_heads, (layer.head_size, layer.v_size or layer.head_size)
         if not layer.expanded_sizes:
             return kernels.paged(heads, layer.num_kv_heads, *sizes, stored, page_size)

@@ -12,6 +12,7 @@ from torch import Tensor
 from xqajit.errors import InputError
 from xqajit.integrations.serving.calls import Arguments, LayerCall, joining_parts
 from xqajit.integrations.serving.kernels import ANY_COUNT, Kernels
+from xqajit.integrations.sglang.images import ImageLayers
 from xqajit.integrations.sglang.step import Reach, Step
 from xqajit.jit.engine import Engine
 from xqajit.jit.spec import Spec
@@ -30,6 +31,7 @@ class Setting:
     kernels: Kernels
     page_size: int
     chunk: int | None = None
+    image_layers: ImageLayers = None
 
     def options(self, layer: Any) -> Arguments:
         # The rest of the batch and the radix cache decide where a prompt is cut, so each token must be invariant.
@@ -56,7 +58,8 @@ class PagedAttention:
         self._heads, self._size, self._v_size = layer.tp_q_head_num, layer.qk_head_dim, layer.v_head_dim
         self._kv_heads = layer.tp_k_head_num
         window, chunk = window_of(layer), setting.chunk if layer.use_irope else None
-        self._reach = Reach(in_window_pool, sees_all=not window and not chunk)
+        sees_images = setting.image_layers == "all" or (setting.image_layers == "windowed" and window is not None)
+        self._reach = Reach(in_window_pool, not window and not chunk, sees_images)
         options = setting.options(layer) | {"window": window, "chunk": chunk, "softcap": layer.logit_cap or None}
         if not is_causal(layer):  # A window then reaches equally far on both sides.
             options |= {"lookahead": window - 1} if window else {"causal": False}
@@ -64,8 +67,8 @@ class PagedAttention:
         self._attend = LayerCall(setting.engine, decode_attention, lambda *own: self._cache(*own) | options)
 
     def specs(self, kv_dtype: Any) -> list[Spec]:
-        kernels = self._setting.kernels
-        kernels = replace(kernels, image_spans=False) if self._reach.sees_all else replace(kernels, prefixes=False)
+        kernels, reach = self._setting.kernels, self._reach
+        kernels = replace(kernels, image_spans=reach.sees_images, prefixes=kernels.prefixes and reach.sees_all)
         return kernels.paged(self._heads, self._kv_heads, self._size, self._v_size, kv_dtype, self._setting.page_size)
 
     def __call__(

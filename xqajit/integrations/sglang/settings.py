@@ -52,6 +52,10 @@ def validate_training_free_loop(arguments: Any, step: Resolve) -> None:
     _require(final, "speculative_algorithm", _DRAFTERS)
     _require(final, "kv_cache_dtype", _CACHE_TYPES)
     require_page_size(final.page_size)
+    drafter = final.speculative_draft_attention_backend or attention_backends_of(final)[1]
+    # An EAGLE3 model puts the window into its layer. Other drafters leave it to the backend.
+    if final.speculative_draft_window_size and drafter == NAME and final.speculative_algorithm != "EAGLE3":
+        raise SpecError("xqajit serves --speculative-draft-window-size only with EAGLE3")
     is_tree = final.speculative_algorithm == "NGRAM" or (final.speculative_eagle_topk or 1) > 1
     if is_tree and final.speculative_num_draft_tokens > MOST_DRAFT_TOKENS:
         raise SpecError(f"xqajit serves trees with --speculative-num-draft-tokens up to {MOST_DRAFT_TOKENS}")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from xqajit.integrations.serving.calls import Arguments, StepArguments
 from xqajit.integrations.serving.kernels import IMAGE_SPANS
+from xqajit.integrations.serving.spans import Spans
 
 
 class Reach(NamedTuple):
@@ -16,6 +17,7 @@ class Reach(NamedTuple):
 
     in_window_pool: bool
     sees_all: bool  # It has neither a window nor chunks.
+    sees_images: bool = False
 
 
 @dataclass(eq=False)
@@ -28,9 +30,7 @@ class Step:
     window_slots: Tensor | None = None
     draft_mask: Tensor | None = None
     prefixes: Tensor | None = None
-    # Gemma 4 sets these two by name. The first has the first and last position of each token's image, or -1.
-    image_token_ranges: Tensor | None = None
-    image_mask_sliding_layers_only: bool = True
+    images: Spans | None = None
 
     _examined: dict[Reach, StepArguments] = field(default_factory=dict, init=False)
 
@@ -52,18 +52,11 @@ class Step:
     def _masking(self, reach: Reach) -> Arguments:
         if self.draft_mask is not None:
             return {"draft_mask": self.draft_mask}
-        if self.image_token_ranges is not None and not (reach.sees_all and self.image_mask_sliding_layers_only):
-            return self._images(self.image_token_ranges)
+        if self.images is not None and reach.sees_images:
+            arguments = self.images.ahead, self.q_offsets, self.seq_lens
+            return {"lookahead": self.images.most, "variant": IMAGE_SPANS, "variant_args": arguments}
         # A graph's padding has one key, however many queries it has.
         return {"fewer_keys": True, "prefixes": self.prefixes if reach.sees_all else None}
-
-    def _images(self, ranges: Tensor) -> Arguments:
-        rows, offsets = len(ranges), self.q_offsets
-        shifts = (self.seq_lens - offsets[1:]).repeat_interleave(offsets.diff(), output_size=rows)
-        positions = shifts + torch.arange(rows, dtype=torch.int32, device=ranges.device)
-        ahead = (ranges[:, 1] - positions).clamp_(min=0)
-        # Waiting for the device costs less than a loose bound, under which a window would reach the prompt's end.
-        return {"lookahead": int(ahead.max()), "variant": IMAGE_SPANS, "variant_args": (ahead, offsets, self.seq_lens)}
 
 
 def offsets_of(counts: Tensor) -> Tensor:

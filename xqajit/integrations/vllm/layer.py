@@ -11,9 +11,9 @@ from torch import Tensor
 from xqajit.errors import InputError
 from xqajit.integrations.serving.calls import Arguments, LayerCall, StepArguments
 from xqajit.integrations.serving.kernels import ANY_COUNT, IMAGE_SPANS
+from xqajit.integrations.serving.spans import Spans
 from xqajit.integrations.vllm.context_parallel import ShardedAttention
 from xqajit.integrations.vllm.kernels import CACHE_TYPES
-from xqajit.integrations.vllm.spans import Spans
 from xqajit.jit.engine import Engine
 from xqajit.ops.append import append_kv
 from xqajit.ops.attention.launch import LONGEST_SEQUENCE
