@@ -3,6 +3,7 @@
 constexpr int ROUND_ROBIN = 0;  // This stands in place of a number of siblings.
 constexpr float DRAM_PRICE = 0.4f;  // Reading a tile from DRAM costs this fraction of the time that a block spends on it.
 constexpr float DRAM_TIME = {{ times.dram }}f;  // DRAM takes this long to bring every block a tile.
+constexpr float MOST_DRAM_LOAD = 0.8f;  // Round robin reads keys twice, and may take only this fraction of DRAM's rate for it.
 constexpr float ROUND_ROBIN_BONUS = 1.06f;  // Its time is an upper bound.
 constexpr float MERGE_PRICE = {{ times.merge }}f;  // An item's result comes this long after its last split.
 constexpr float PARTIAL_PRICE = {{ times.partial }}f;  // Each partial result adds this to the time of its own block.
@@ -53,7 +54,7 @@ struct Forecast {
     const float shares = floorf((gridDim.x / KV_HEADS + 0.5f) * reciprocal_fast(siblings()));
     const float per_block = reciprocal_fast(gridDim.x), read_price = DRAM_PRICE * KV_HEADS * per_block;
     const float all_rounds = fminf(rounds, ceilf((pairs - 0.5f) * per_block) * costliest);
-    const float round_robin_time = fmaxf(all_rounds + passes * read_price, passes * (KV_HEADS * DRAM_TIME) * per_block);
+    const float round_robin_time = fmaxf(all_rounds + passes * read_price, passes * (KV_HEADS * DRAM_TIME / MOST_DRAM_LOAD) * per_block);
     float time = ITEM_COST + line * reciprocal_fast(shares), even_splits = 0;
 {% if not shape.batch_invariant %}
     // In stream-K, a block has a partial result of the item that it continues, and often one of the next.
