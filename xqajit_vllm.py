@@ -31,12 +31,17 @@ def _prepare_after_loading() -> None:
 
     def prepare_and_settle(config: Any) -> None:
         selected = config.attention_config.backend, *(config.attention_config.backend_per_kind or {}).values()
-        if any(backend and backend.name.startswith("XQAJIT") for backend in selected):
-            import_module("xqajit.integrations.vllm.startup").prepare(config)
+        for_drafter = config.speculative_config and config.speculative_config.attention_backend
+        if (for_model := any(map(_is_ours, selected))) or _is_ours(for_drafter):
+            import_module("xqajit.integrations.vllm.startup").prepare(config, only_drafter=not for_model)
         settle(config)
 
     if settle.__module__ != __name__:
         platform.update_block_size_for_backend = staticmethod(prepare_and_settle)
+
+
+def _is_ours(backend: Enum | None) -> bool:
+    return backend is not None and backend.name.startswith("XQAJIT")
 
 
 def _member(module: str, registry: str, name: str, path: str) -> Enum:

@@ -18,6 +18,7 @@ from xqajit.integrations.serving.calls import process_engine
 from xqajit.integrations.vllm.recurrent_calls import RecurrentCalls
 
 pytestmark = pytest.mark.usefixtures("runner_v2")
+DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 1}
 DELTA_NET = {
     "linear_key_head_dim": 32,
     "linear_value_head_dim": 16,
@@ -50,9 +51,8 @@ def rename_weights(folder, old, new):
 def test_a_delta_net_with_rejected_drafts_a_cached_prefix_and_graphs(start, tmp_path, monkeypatch, log):
     model = saved_hybrid(tmp_path, "qwen3_5_text", **HEADS | DELTA_NET | {"max_position_embeddings": 192})
     graphs, replays = with_graphs(monkeypatch, "FULL_DECODE_ONLY", [4, 16])
-    drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 1}
     sizes = {"block_size": 112, "max_model_len": 192, "max_num_batched_tokens": 136}
-    llm = start(tmp_path, speculative_config=drafts, enable_prefix_caching=True, **sizes, **graphs)
+    llm = start(tmp_path, speculative_config=DRAFTS, enable_prefix_caching=True, **sizes, **graphs)
     assert "1 QwenGatedDeltaNetAttention layers run on xqajit's kernels" in log.text
     assert llm.llm_engine.vllm_config.cache_config.block_size == 128  # and so two of the kernels' pages
     check_warm_list(tmp_path)
@@ -74,21 +74,22 @@ def test_a_delta_net_with_rejected_drafts_a_cached_prefix_and_graphs(start, tmp_
     check(model, [again])
 
 
-def test_mamba2_beside_attention_under_batch_invariance(start, tmp_path, monkeypatch):
+def test_mamba2_with_drafts_under_batch_invariance(start, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setattr(batch_invariant, "init_batch_invariance", lambda: None)  # it replaces CUDA's products
     mamba = {"mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 32, "mamba_n_groups": 2}
     model = saved_hybrid(tmp_path, "falcon_h1", **HEADS | mamba | {"num_hidden_layers": 1})
-    llm = start(tmp_path, enable_prefix_caching=True)
+    llm = start(tmp_path, enable_prefix_caching=True, speculative_config=DRAFTS)
+    dictate_drafts(llm, model, runs_drafter=False)
     groups = runner_of(llm).kv_cache_config.kv_cache_groups
     (states,) = [group.kv_cache_spec for group in groups if hasattr(group.kv_cache_spec, "dtypes")]
     assert states.dtypes[1] == torch.float32 and not states.num_prefill_checkpoint_blocks
     calls = spy(monkeypatch, RecurrentCalls, "__call__")
-    check(model, generate(llm, PROMPTS))
+    check(model, generate(llm, PROMPTS[:2], count=6))
     assert calls and all(args[0].batch_invariant for args, _ in calls)
 
 
-def test_kimi_prefills_over_an_fp8_cache_with_fp8_queries(start, tmp_path, monkeypatch):
+def test_kimi_with_drafts_over_an_fp8_cache_with_fp8_queries(start, tmp_path, monkeypatch):
     on_cpu.select_gpu(monkeypatch, 9)
     monkeypatch.setattr(kimi_mla, "fused_mla_decode_q_concat_kv_cache_insert", without_triton.concat_and_insert)
     monkeypatch.setattr(kimi_model, "maybe_init_gemm_rs_ar", lambda *config, **named: False)  # it imports CUTLASS
@@ -105,10 +106,11 @@ def test_kimi_prefills_over_an_fp8_cache_with_fp8_queries(start, tmp_path, monke
     model = saved_hybrid(tmp_path, "kimi_linear", **sizes)
     rename_weights(tmp_path, "block_sparse_moe", "mlp")  # transformers saves a dense block under the experts' name
     options = {"dtype": "bfloat16", "kv_cache_dtype": "fp8", "max_model_len": 192, "max_num_batched_tokens": 160}
-    llm = start(tmp_path, "XQAJIT_MLA", **options)
+    llm = start(tmp_path, "XQAJIT_MLA", speculative_config=DRAFTS, **options)
+    dictate_drafts(llm, model, runs_drafter=False)
     check_warm_list(tmp_path, dtype="bfloat16", kv_dtype="fp8", fp8_queries=True)
     assert any(getattr(spec, "by_channel", False) for spec, _ in process_engine()._artifacts)
-    check(model, generate(llm, [PROMPTS[0], tokens(131, 1)], count=3), tolerance=0.3)
+    check(model, generate(llm, [PROMPTS[0], tokens(131, 1)], count=6), tolerance=0.3)
     groups = chain.from_iterable(runner_of(llm).attn_groups)
     (group,) = [group for group in groups if group.backend.is_mla()]
     llm.llm_engine.vllm_config.compilation_config.static_forward_context[group.layer_names[0]].impl.dcp_world_size = 2

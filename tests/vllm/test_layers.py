@@ -3,6 +3,7 @@
 import math
 import weakref
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from vllm import EngineArgs
+from vllm.compilation.caching import aot_compile_hash_factors
 from vllm.config import set_current_vllm_config
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention, CrossAttention, EncoderOnlyAttention
@@ -23,7 +25,8 @@ import xqajit
 from tests.models.tiny import tiny_config
 from tests.vllm import on_cpu
 from xqajit.integrations.serving.calls import process_engine
-from xqajit.integrations.vllm import shards, startup
+from xqajit.integrations.vllm import shards, startup, support
+from xqajit.integrations.vllm.latents import LatentCache
 from xqajit.runtime.host import HostLauncher
 from xqajit.runtime.recipe import Recipe
 
@@ -235,6 +238,32 @@ def test_q_is_rounded_where_vllms_default_backend_rounds_it(
     assert (module.query_quant is not None) == rounds
 
 
+@pytest.mark.parametrize(("size", "slopes"), [(512, None), (SIZE, SLOPES)])
+def test_q_stays_16_bit_on_hopper_beyond_flash_attention_3(config, monkeypatch, size, slopes):
+    on_cpu.select_gpu(monkeypatch, 9)
+    monkeypatch.setattr(config.cache_config, "cache_dtype", "fp8")
+    assert Attention(HEADS, size, SCALE, KV_HEADS, slopes, cache_config=config.cache_config).query_quant is None
+
+
+@pytest.mark.parametrize("invariant", [False, True])
+def test_mla_keeps_q_16_bit_under_batch_invariance(config, monkeypatch, invariant):
+    on_cpu.select_gpu(monkeypatch, 9)
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", str(int(invariant)))
+    monkeypatch.setattr(config.model_config, "dtype", torch.bfloat16)
+    (cache := LatentCache()).init_latent_cache("float8_e4m3", (9, 10))
+    assert cache.supports_quant_query_input != invariant
+
+
+def test_vllm_compiles_again_for_another_release_of_xqajit(config, monkeypatch):
+    keys = []
+    for release in "0.3.0", "0.3.0", "0.4.0":
+        monkeypatch.setattr(support, "__version__", release)
+        config.compilation_config.static_forward_context.clear()
+        Attention(HEADS, SIZE, SCALE, KV_HEADS)
+        keys.append(aot_compile_hash_factors(config))
+    assert keys[0] == keys[1] != keys[2]
+
+
 def test_fp8_queries_with_a_scale(config, monkeypatch):
     on_cpu.select_gpu(monkeypatch, 9)
     monkeypatch.setattr(config.cache_config, "cache_dtype", "fp8")
@@ -277,6 +306,17 @@ def test_what_context_parallelism_lacks_is_refused_at_start_up(config, monkeypat
     layer.module.impl.dcp_world_size = 2
     with pytest.raises(xqajit.SpecError, match=f"no decode context parallelism for layers.0, which has {reason}"):
         layer.builder_of(layer.module.get_attn_backend())
+
+
+@pytest.mark.parametrize("run", [1, 4])
+def test_under_context_parallelism_each_draft_sees_its_ranks_keys_up_to_itself(config, monkeypatch, run):
+    monkeypatch.setattr(config.parallel_config, "cp_kv_cache_interleave_size", run)
+    batch, positions = batch_of([3, 1, 0, 4], [3, 9, 0, 22]), [0, 1, 2, 8, 18, 19, 20, 21, -1, -1]
+    for rank in range(3):
+        monkeypatch.setattr(shards, "get_dcp_group", partial(SimpleNamespace, world_size=3, rank_in_group=rank))
+        step = shards.token_by_token(config, batch.query_start_loc, batch.seq_lens, batch.block_table_tensor, 10).values
+        assert step["seq_lens"].tolist() == [sum(at // run % 3 == rank for at in range(end + 1)) for end in positions]
+        assert torch.equal(step["page_table"][:8], batch.block_table_tensor[[0, 0, 0, 1, 3, 3, 3, 3]])
 
 
 def test_the_log_names_the_layers_that_pass_over_the_flag(config, log):

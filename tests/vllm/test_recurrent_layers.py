@@ -13,6 +13,7 @@ from vllm import EngineArgs
 from vllm.config import set_current_vllm_config
 from vllm.distributed import cleanup_dist_env_and_memory, init_distributed_environment, initialize_model_parallel
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.layers.mamba import mamba_utils
 from vllm.model_executor.layers.mamba.abstract import get_mamba_prefill_checkpoint_alignment
 from vllm.model_executor.layers.mamba.ops import causal_conv1d
@@ -129,6 +130,7 @@ def test_a_layer_does_not_promise_states_from_the_middle_of_a_prefill(config):
             lambda config: config.additional_config.update(gdn_prefill_backend="triton"),
             "gdn_prefill_backend=triton",
         ),
+        ({}, lambda config: config.additional_config.update(decode_backend="latency_specialized"), "decode_backend="),
         ({}, lambda config: setattr(config.mamba_config, "enable_stochastic_rounding", True), "stochastically"),
         ({}, lambda config: setattr(config.cache_config, "use_replayssm", True), "--use-replayssm"),
         ({}, lambda config: setattr(config.offload_config.prefetch, "offload_group_size", 4), "weights move"),
@@ -149,6 +151,17 @@ def test_another_backend_changes_nothing(config):
         config.attention_config.backend = backend and AttentionBackendEnum[backend]
         CpuPlatform.update_block_size_for_backend(config)
         assert layer.get_attn_backend().get_name() == name
+
+
+def test_a_drafter_alone_gets_its_cache_layout_and_leaves_the_model_to_vllm(config, log):
+    layer = random_layer(config, "QwenGatedDeltaNetAttention")
+    config.cache_config.cache_dtype = "nvfp4"
+    drafter = Attention(2, 64, 1.0, cache_config=config.cache_config, prefix="drafter")
+    config.attention_config.backend = None
+    config.speculative_config = SimpleNamespace(attention_backend=AttentionBackendEnum["XQAJIT"])
+    CpuPlatform.update_block_size_for_backend(config)
+    assert {layout.name for layout in drafter.get_attn_backend().supported_kv_cache_layouts()} == {"LBHNC", "BLHNC"}
+    assert layer.get_attn_backend().get_name() == "GDN_ATTN" and "does not serve" not in log.text
 
 
 def test_a_tokens_bits_do_not_depend_on_where_the_batch_cuts_its_prompt(config, monkeypatch):

@@ -106,7 +106,7 @@ def saved_processor(folder):
     return processor
 
 
-def on_two_ranks(folder, monkeypatch, backend, prompts):
+def on_two_ranks(folder, monkeypatch, backend, prompts, in_each_rank=None, **options):
     """They meet through a file and talk on loopback. They may not compile, so the list of `warm` must be complete."""
     expected = warmed_engine(folder, tp=2, dcp=2)._entries
     variables = {"XQAJIT_NO_COMPILE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
@@ -114,9 +114,12 @@ def on_two_ranks(folder, monkeypatch, backend, prompts):
         monkeypatch.setenv(name, value)
     process_engine.cache_clear()  # a forked rank would inherit it
     ranks = {"tensor_parallel_size": 2, "decode_context_parallel_size": 2, "worker_cls": "tests.vllm.on_cpu.CPUWorker"}
-    llm = LLM(str(folder), attention_backend=backend, **SMALL | ranks)
+    llm = LLM(str(folder), attention_backend=backend, **SMALL | ranks | options)
     try:
+        if in_each_rank:
+            llm.collective_rpc(in_each_rank)
         results = generate(llm, prompts, count=3)
+        results += generate(llm, [tokens(25, 5)], count=1)  # its last token is a step of one plain decode
         assert llm.collective_rpc(lambda worker: set(process_engine()._entries)) == [set(expected)] * 2
         return results
     finally:
@@ -129,6 +132,22 @@ def test_a_hybrid_on_two_ranks_with_context_parallelism(tmp_path, monkeypatch):
     check(model, on_two_ranks(tmp_path, monkeypatch, "XQAJIT", [[5], *PROMPTS[:2]]))
 
 
-def test_deepseek_on_two_ranks_with_context_parallelism(tmp_path, monkeypatch):
+def overstate_the_hosts_lengths(worker):
+    """Under asynchronous scheduling, they still count the drafts that the last step rejected."""
+    runner = worker.model_runner
+    prepare = runner.prepare_inputs
+
+    def overstating(*args, **named):
+        batch = prepare(*args, **named)
+        batch.seq_lens_cpu_upper_bound[: batch.num_reqs] += 2 * torch.from_numpy(~batch.is_prefilling_np)
+        return batch
+
+    runner.prepare_inputs = overstating
+    runner.speculator.propose = lambda batch, *others, **named: torch.tensor([[9, 10]] * batch.num_reqs)
+
+
+def test_deepseek_with_drafts_on_two_ranks_with_context_parallelism(tmp_path, monkeypatch):
     model = saved(tmp_path, "deepseek_v3", **LATENTS | ONE_LAYER)
-    check(model, on_two_ranks(tmp_path, monkeypatch, "XQAJIT_MLA", [[5], *PROMPTS[:2]]))
+    drafts = {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 1}
+    prompts, options = [[5], [5, 6, 7], PROMPTS[1]], {"speculative_config": drafts, "cp_kv_cache_interleave_size": 2}
+    check(model, on_two_ranks(tmp_path, monkeypatch, "XQAJIT_MLA", prompts, overstate_the_hosts_lengths, **options))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from vllm import envs
-from vllm.config import VllmConfig
+from vllm.config import VllmConfig, get_current_vllm_config
 from vllm.v1.attention.backend import (
     AttentionCGSupport,
     AttentionImpl,
@@ -22,7 +22,7 @@ from xqajit.integrations.vllm.layer import LayerAttention, Step
 from xqajit.integrations.vllm.prefixes import prefix_buffer
 from xqajit.integrations.vllm.shards import Shards
 from xqajit.integrations.vllm.spans import SpanBuffer
-from xqajit.integrations.vllm.support import Supported, refuse, takes_fp8_queries
+from xqajit.integrations.vllm.support import Supported, mark_compiled_graphs, refuse, takes_fp8_queries
 from xqajit.jit.spec import Spec
 from xqajit.ops.attention.sharing import two_fit
 from xqajit.ops.cache_formats import FORMATS, NVFP4
@@ -166,7 +166,10 @@ class XqajitImpl(LayerAttention, AttentionImpl):
         self.num_heads, self.num_kv_heads = num_heads, num_kv_heads
         is_encoder = attn_type == AttentionType.ENCODER_ONLY
         reads_only_cache = not is_encoder and self.dcp_world_size == 1  # the step's own keys are 16-bit
-        self.supports_quant_query_input = reads_only_cache and takes_fp8_queries(CACHE_TYPES[kv_cache_dtype], (9, 10))
+        generations = (9, 10) if head_size <= 256 and alibi_slopes is None else (10,)  # FlashAttention 3's limits
+        rounds = takes_fp8_queries(CACHE_TYPES[kv_cache_dtype], generations)
+        self.supports_quant_query_input = reads_only_cache and rounds
+        mark_compiled_graphs(get_current_vllm_config())
         super().__init__(
             engine=process_engine(),
             head_size=head_size,

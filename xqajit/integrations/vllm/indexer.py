@@ -63,7 +63,7 @@ def use_float_scales(other_layers: list[Any]) -> None:
     if any(layer.get_attn_backend().is_sparse() for layer in other_layers):
         raise SpecError(
             "on this GPU, all sparse layers of a process must have one backend; "
-            'set "attention_backend": "XQAJIT_MLA_SPARSE" in --speculative-config'
+            'give XQAJIT_MLA_SPARSE to both --attention-backend and "attention_backend" in --speculative-config'
         )
     writer: Any = import_module("vllm.models.deepseek_v32.common.kernels")
     writer.mqa_logits_use_mx_scales = lambda: not _living and deep_gemm.mqa_logits_use_mx_scales()

@@ -113,7 +113,8 @@ def _of_layer(kernels: Kernels, layer: Layer, kv_dtype: Any, page_size: int, dcp
         raise SpecError(f"kv_dtype={kv_dtype!r} is not served in vLLM for a layer of the kind {layer.kind!r}")
     heads, sizes = layer.num_q_heads, (layer.head_size, layer.v_size or layer.head_size)
     # The GPU and vLLM's settings decide whether q is rounded to e4m3, so both kinds are listed.
-    may_round = stored == "float8_e4m3" and (layer.kind == "gqa" or dtypes.name_of(kernels.dtype) == "bfloat16")
+    latents_may_round = dtypes.name_of(kernels.dtype) == "bfloat16" and not kernels.batch_invariant
+    may_round = stored == "float8_e4m3" and (layer.kind == "gqa" or latents_may_round)
     for each in [kernels, replace(kernels, fp8_queries=True)] if may_round else [kernels]:
         if layer.top_k:
             yield from each.sparse_latent(heads, *sizes, kv_dtype, page_size)

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.config import get_current_vllm_config
 
 from xqajit.integrations.serving.calls import Arguments, LayerCall, process_engine
-from xqajit.integrations.vllm.support import takes_fp8_queries
+from xqajit.integrations.vllm.support import mark_compiled_graphs, takes_fp8_queries
 from xqajit.ops.append import append_mla
 from xqajit.ops.cache_formats import RECORDS
 
@@ -16,8 +17,10 @@ class LatentCache:
     """The part of a layer's implementation that writes and describes its cache."""
 
     def init_latent_cache(self, kv_dtype: str | None, fp8_generations: tuple[int, ...]) -> None:
-        is_bfloat16 = get_current_vllm_config().model_config.dtype == torch.bfloat16  # as the result for an fp8 q is
-        self.supports_quant_query_input = is_bfloat16 and takes_fp8_queries(kv_dtype, fp8_generations)
+        mark_compiled_graphs(config := get_current_vllm_config())
+        # The result for an fp8 q is bfloat16, and vLLM's batch-invariant backend for such a cache keeps q as it is.
+        may_round = config.model_config.dtype == torch.bfloat16 and not envs.VLLM_BATCH_INVARIANT
+        self.supports_quant_query_input = may_round and takes_fp8_queries(kv_dtype, fp8_generations)
         self.kv_dtype, self._has_scale = kv_dtype, kv_dtype not in (None, RECORDS)
         self._append = LayerCall(process_engine(), append_mla, self.cache_arguments)
 

@@ -24,6 +24,7 @@ from xqajit.integrations.serving.kernels import Kernels
 from xqajit.integrations.vllm.kernels import MLA_CACHE_TYPES
 from xqajit.integrations.vllm.latents import LatentCache
 from xqajit.integrations.vllm.prefixes import prefix_buffer
+from xqajit.integrations.vllm.shards import token_by_token
 from xqajit.integrations.vllm.support import Supported, class_path, refuse
 from xqajit.jit.spec import Spec
 from xqajit.ops.attention.sharing import two_fit
@@ -53,10 +54,11 @@ class XqajitMlaBackend(Supported, MLACommonBackend):
 class MlaStep(MLACommonMetadata):
     most_decode_queries: int = 0
     prefixes: Tensor | None = None
+    sharded_drafts: StepArguments | None = None
 
     @cached_property
     def decodes(self) -> StepArguments:
-        return StepArguments(
+        return self.sharded_drafts or StepArguments(
             seq_lens=self.decode.seq_lens,
             page_table=self.decode.block_table,
             q_offsets=self.query_start_loc[: self.num_decodes + 1],
@@ -77,6 +79,8 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
         ranks = layers[0].impl.dcp_world_size  # q comes with the heads of them all
         self.supports_draft_decode_metadata_update = ranks == 1  # a drafter does not advance the ranks' shares
+        if ranks > 1:  # vLLM's prefill path takes the host's lengths, which still count rejected drafts
+            self.reorder_batch_threshold = max_decode_query_len(vllm_config)
         if not self._can_expand(layers[0]):
             self.reorder_batch_threshold = vllm_config.scheduler_config.max_num_batched_tokens
         impls = [layer.impl for layer in layers]
@@ -105,7 +109,7 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
 
     @classmethod
     def get_cudagraph_support(cls, vllm_config: VllmConfig, kv_cache_spec: Any) -> AttentionCGSupport:
-        """vLLM plans a prefill's context on the host, and under context parallelism drafts count as prefills."""
+        """vLLM plans a prefill's context on the host, and under context parallelism drafts get a new table."""
         is_sharded = vllm_config.parallel_config.decode_context_parallel_size > 1
         return AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE if is_sharded else AttentionCGSupport.UNIFORM_BATCH
 
@@ -119,9 +123,15 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
         step.most_decode_queries = int(step.max_query_len)
         if step.num_prefills and step.num_decodes:
             step.most_decode_queries = min(step.most_decode_queries, self.reorder_batch_threshold)
-        if self._prefixes and step.num_decodes:
-            offsets = step.query_start_loc[: step.num_decodes + 1]
-            step.prefixes = self._prefixes.fill(step.decode.seq_lens, step.decode.block_table, offsets)
+        if not step.num_decodes:
+            return step
+        decode, offsets = step.decode, step.query_start_loc[: step.num_decodes + 1]
+        if decode.dcp_tot_seq_lens is not None and step.most_decode_queries > 1:
+            if step.causal:
+                requests = offsets, decode.dcp_tot_seq_lens, decode.block_table
+                step.sharded_drafts = token_by_token(self.vllm_config, *requests, step.num_decode_tokens)
+        elif self._prefixes:
+            step.prefixes = self._prefixes.fill(decode.seq_lens, decode.block_table, offsets)
         return step
 
     def update_draft_decode_metadata(self, metadata: MlaStep) -> None:
@@ -130,7 +140,7 @@ class XqajitMlaBuilder(MLACommonMetadataBuilder):
 
 class XqajitMlaImpl(LatentCache, MLACommonImpl):
     supports_pcp = False
-    supports_dcp = can_return_lse_for_decode = True
+    supports_dcp = can_return_lse_for_decode = supports_mtp_with_cp_non_trivial_interleave_size = True
 
     def __init__(self, **layer: Any) -> None:
         refuse(

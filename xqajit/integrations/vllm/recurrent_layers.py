@@ -23,7 +23,13 @@ from xqajit.integrations.vllm.recurrent_calls import RecurrentCalls
 from xqajit.integrations.vllm.support import class_path, logger
 from xqajit.models.recurrence import Recurrence
 
-_KERNEL_CHOICES = "gdn_prefill_backend", "kda_prefill_backend", "kda_decode_backend", "kda_spec_decode_backend"
+_KERNEL_CHOICES = (
+    "gdn_prefill_backend",
+    "kda_prefill_backend",
+    "kda_decode_backend",
+    "kda_spec_decode_backend",
+    "decode_backend",  # Kimi K3's own decode loop
+)
 
 
 class Core:

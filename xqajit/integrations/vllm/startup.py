@@ -9,16 +9,18 @@ from vllm.model_executor.layers.mamba.abstract import MambaBase
 
 from xqajit.integrations.vllm import recurrent_layers
 from xqajit.integrations.vllm.blocks import fitted_backend
-from xqajit.integrations.vllm.support import Supported, logger
+from xqajit.integrations.vllm.support import Supported, logger, mark_compiled_graphs
 
 
-def prepare(config: VllmConfig) -> None:
+def prepare(config: VllmConfig, only_drafter: bool = False) -> None:
     layers = get_layers_from_vllm_config(config, AttentionLayerBase)
-    recurrent_layers.take_over(config, [layer for layer in layers.values() if isinstance(layer, MambaBase)])
     attention = [layer for layer in layers.values() if not isinstance(layer, MambaBase)]
     ours = [layer for layer in attention if issubclass(layer.get_attn_backend(), Supported)]
     others = [layer for layer in attention if layer not in ours]
-    _report(others)
+    if not only_drafter:
+        mark_compiled_graphs(config)
+        recurrent_layers.take_over(config, [layer for layer in layers.values() if isinstance(layer, MambaBase)])
+        _report(others)
     if any(hasattr(layer, "xqajit_indexer") for layer in ours):
         from xqajit.integrations.vllm.indexer import use_float_scales
 

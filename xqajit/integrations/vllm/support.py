@@ -10,6 +10,7 @@ from vllm.platforms import current_platform
 from vllm.platforms.interface import DeviceCapability
 from vllm.v1.attention.backend import AttentionBackend
 
+from xqajit import __version__
 from xqajit.errors import SpecError
 from xqajit.integrations.vllm.kernels import BLOCK_SIZES
 
@@ -72,6 +73,12 @@ def takes_fp8_queries(kv_dtype: str | None, generations: tuple[int, ...]) -> boo
     has_one_scale = scheme.get("strategy") != "attn_head"  # the kernels take one scale for all of q
     is_wanted = not config.attention_config.disable_flashinfer_q_quantization
     return kv_dtype == "float8_e4m3" and gpu_generation() in generations and has_one_scale and is_wanted
+
+
+def mark_compiled_graphs(config: VllmConfig) -> None:
+    """Our layers decide some of what torch.compile traces, so vLLM must not reuse another release's cached graphs."""
+    if isinstance(config.additional_config, dict):  # it is part of that cache's key
+        config.additional_config["xqajit"] = __version__
 
 
 def refuse(backend: str, **options: Any) -> None:
