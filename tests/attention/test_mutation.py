@@ -138,7 +138,8 @@ def test_mla(family, size, dtype):
 @pytest.mark.parametrize(
     ("changes", "spare"),
     [
-        pytest.param({"max_q_len": 40}, [], id="two softmax groups"),
+        # A row tile that skips the table's check still meets, for kernels that go on to rotate q or to read drafts.
+        pytest.param({"max_q_len": 40}, ["bar.sync 1, 256;"], id="two softmax groups"),
         # A lone softmax group with a thread for each row is ordered by its products, so a split needs no last barrier.
         pytest.param({"max_q_len": 2}, ["bar.sync 1, 128;"], id="held queries"),
     ],

@@ -158,7 +158,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }}
     if (is_first) {
       const Survey survey = survey_requests(p{{ ", [&] { speculative_load.start(p); }" if tiling.loads_speculatively }});
       cursor = find_share(p, survey);
+{% if tiling.widens_fragments and not tiling.has_fp8_mma %}
+      // Widening by bit operations leaves no register for what the compiler would work out for this call ahead of the loop.
+      if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, unhoisted(WARPS - 1));
+{% else %}
       if (warp() > 0) fill_idle_rows(p, survey.requests, warp() - 1, WARPS - 1);
+{% endif %}
     }
     if (warp() == 0) list_segments(p, cursor);
     sync_workers();
