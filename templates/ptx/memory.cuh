@@ -20,6 +20,13 @@ INLINE const u8* stepped(const u8* address, int count, int stride) {
   return moved;
 }
 
+// Adds count × a stride of 64 bits in two instructions, where the compiler would take four.
+INLINE const u8* stepped_wide(const u8* address, u32 count, i64 stride) {
+  const u8* moved;
+  asm("mad.lo.s64 %0, %1, %2, %3;" : "=l"(moved) : "l"(i64(count)), "l"(stride), "l"(address));
+  return moved;
+}
+
 // Loads through a `settled` address, which the compiler would take for a generic one.
 INLINE int load_global(const int* address) {
   int value;

@@ -23,6 +23,8 @@ constexpr float LOWEST = -LARGEST_FLOAT;
 
 {% include "ptx/math.cuh" %}
 
+{% include "ptx/memory.cuh" %}
+
 {% include "variant/variant.cuh" %}
 {% endif %}
 

@@ -17,9 +17,9 @@ from xqajit.runtime.view import View, array
 class VariantArguments(Block):
     """Each argument has a place in all of them, and uses those of its type."""
 
-    variant_arrays: Sequence[View | None] = member("const void*", "variant_arguments")
+    variant_arrays: Sequence[View | None] = member("const u8*", "variant_arguments")
     variant_sizes: Sequence[int] = member("int", "variant_axes")
-    variant_strides: Strides = member("i64", "variant_axes")
+    variant_strides: Strides = member("i64", "variant_axes")  # in bytes
     variant_integers: Sequence[int] = member("int", "variant_arguments")
     variant_floats: Sequence[float] = member("float", "variant_arguments")
 
@@ -58,11 +58,15 @@ def bind(variant: object, values: object) -> Bound:
     block = VariantArguments(
         variant_arrays=views,
         variant_sizes=[size for view in views for size in _padded(view.shape if view else ())],
-        variant_strides=[stride for view in views for stride in _padded(view.strides if view else ())],
+        variant_strides=[stride for view in views for stride in _padded(_byte_strides(view) if view else ())],
         variant_integers=[value if isinstance(value, int) else 0 for value in values],
         variant_floats=[value if isinstance(value, float) else 0 for value in values],
     )
     return Bound(*fields, block if values else None)
+
+
+def _byte_strides(view: View) -> list[int]:
+    return [stride * view.itemsize for stride in view.strides]
 
 
 def _padded(numbers: Sequence[int]) -> list[int]:

@@ -104,12 +104,12 @@ class _Lowering:
             text = f"p.variant_{'floats' if kind == FLOAT else 'integers'}[{index}]"
             text = f"bool({text})" if kind == BOOL else text
         else:
-            self._define(Statement(_c_type(kind), word, f"widened(*{self._array(index)})"), False)
+            self._define(Statement(_c_type(kind), word, f"read({self._array(index)})"), False)
             text = self._name(word, for_key)
         return text if _c_type(kind) == _c_type(wanted) else f"{_c_type(wanted)}({text})"
 
     def _array(self, index: int) -> str:
-        return f"static_cast<const {_ELEMENTS[self._types[index].name]}*>(p.variant_arrays[{index}])"
+        return f"start_of<{_ELEMENTS[self._types[index].name]}>(p, {index})"
 
     def _read(self, name: str, step: Step, for_key: bool) -> str:
         """The axes that the row alone decides are stepped along once, for the row."""
@@ -122,7 +122,7 @@ class _Lowering:
                     function = "along" if kind.low >= 0 else "along_either_end"
                     address = f"{function}({address}, {self._use(word, kind, of_key)}, p, {place})"
             if for_key and not of_key and not all(map(self._is_local, words)):
-                self._define(Statement(f"const {_ELEMENTS[self._types[index].name]}*", f"{name}_row", address), False)
+                self._define(Statement(f"Place<{_ELEMENTS[self._types[index].name]}>", f"{name}_row", address), False)
                 address = self._name(f"{name}_row", True)
         return f"read({address})"
 
