@@ -35,6 +35,26 @@ def test_lanes_rejoin_even_where_the_rare_path_is_placed_last():
     assert (got == 0xFFFFFFFF).all()
 
 
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [("", "add.u32 %r3, %r0, 1; bra again;"), ("bra again; latch: add.u32 %r3, %r0, 1;", "bra latch;")],
+    ids=["jumps", "falls through"],
+)
+def test_lanes_start_an_iteration_together_where_a_loop_has_two_back_edges(above, below):
+    got = run_ptx(f"""
+        mov.u32 %r2, 0;
+        setp.ne.u32 %p0, %r0, 3;
+        {above}
+        again: activemask.b32 %r1;
+        add.u32 %r2, %r2, 1;
+        setp.eq.u32 %p1, %r2, 3;
+        @%p1 bra done;
+        @%p0 bra again;
+        {below}
+        done:""")
+    assert (got == 0xFFFFFFFF).all()
+
+
 def test_a_branch_table():
     got = run_ptx("""
         rem.u32 %r2, %r0, 3;

@@ -4,15 +4,22 @@ Text order will not do: the compiler puts a loop's latch above its body, and rar
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from itertools import count, pairwise
+from typing import NamedTuple
 
 from .parser import Program
 
 Graph = Mapping[int, list[int]]
 
 
-def rank_statements(program: Program) -> list[int]:
-    """Ranks each statement after all that lead to it, back edges aside, and a loop before what follows it."""
+class Order(NamedTuple):
+    """Each list has an entry for each statement."""
+
+    ranks: list[int]  # A statement follows all that lead to it, back edges aside, and a loop precedes what follows it.
+    turns: list[int]  # These are the ranks, but a loop's header waits for its body, so that no thread laps another.
+
+
+def order_statements(program: Program) -> Order:
     statements = program.statements
     ends = {pc + 1 for pc, each in enumerate(statements) if each.opcode.startswith(("bra", "brx", "ret", "exit"))}
     blocks = dict(pairwise(sorted({0} | ends | program.labels)))
@@ -27,15 +34,23 @@ def rank_statements(program: Program) -> list[int]:
         for target in targets:
             predecessors[target].append(start)
 
-    ranks = [0] * len(statements)
-    order = _order_blocks([0], set(blocks), successors, predecessors)
-    for rank, pc in enumerate(pc for start in order for pc in range(start, blocks[start])):
-        ranks[pc] = rank
-    return ranks
+    ranks, turns = [0] * len(statements), [0] * len(statements)
+    visits = _order_blocks([0], set(blocks), successors, predecessors)
+    # Only a loop's header comes twice, and its first statement takes its turn at the second visit.
+    seen: set[int] = set()
+    rank = count()
+    for start in visits:
+        if start in seen:
+            turns[start] = next(rank)
+        else:
+            seen.add(start)
+            for pc in range(start, blocks[start]):
+                ranks[pc] = turns[pc] = next(rank)
+    return Order(ranks, turns)
 
 
 def _order_blocks(entries: list[int], blocks: set[int], successors: Graph, predecessors: Graph) -> list[int]:
-    """Sorts the strongly connected components (Kosaraju), then each loop's inside without its header."""
+    """Sorts the strongly connected components (Kosaraju), then each loop's inside. Its header closes it again."""
     finished = _postorder(entries, set(blocks), successors)
     unplaced = set(finished)
     order = []
@@ -44,7 +59,7 @@ def _order_blocks(entries: list[int], blocks: set[int], successors: Graph, prede
             body = set(_postorder([header], unplaced, predecessors)) - {header}
             order.append(header)
             if body:
-                order += _order_blocks(successors[header], body, successors, predecessors)
+                order += [*_order_blocks(successors[header], body, successors, predecessors), header]
     return order
 
 

@@ -12,7 +12,7 @@ from .barriers import Barriers
 from .clocks import Ordering
 from .dependency import AwaitedMemory, Dependency
 from .faults import Fault
-from .flow import rank_statements
+from .flow import order_statements
 from .lanes import WARP, WARPGROUP, Lanes, LaneSets, bits_of, span_bits
 from .mbarriers import MBarriers
 from .memory.access import Space
@@ -35,7 +35,7 @@ class Machine:
         self.program = program
         self.thread_count = thread_count = math.prod(block_shape)
         self.size = -(-thread_count // WARP) * WARP
-        self.ranks = rank_statements(program)
+        self.order = order_statements(program)
         self.lane_sets = LaneSets(self.size)
         self.registers = RegisterFile(self.size)
         self.ordering = Ordering(self.size)
@@ -89,7 +89,7 @@ class Machine:
         self.shared.shadow.clear()
         self.ordering.start_block()
         self.dependency.start_block()
-        self.threads = Threads(span_bits(0, self.thread_count), self.ranks)
+        self.threads = Threads(span_bits(0, self.thread_count), self.order)
         self.barriers = Barriers(self)
         self.mbarriers = MBarriers(self)
         self.copy_groups = Groups(self.ordering)

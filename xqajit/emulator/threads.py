@@ -1,6 +1,7 @@
 """Where each thread of the running block is, and whether it can go on."""
 
 from .faults import Fault
+from .flow import Order
 from .lanes import first_thread
 
 _LOOPS_PER_TURN = 256  # a loop that changes nothing for this long lets other threads run
@@ -11,16 +12,16 @@ _MAX_LOOPS = 1_000_000
 class Threads:
     """Each collection maps a statement to the set of threads that will run it next."""
 
-    def __init__(self, everyone: int, ranks: list[int]) -> None:
+    def __init__(self, everyone: int, order: Order) -> None:
         self.live = everyone
         self.ready = {0: everyone}
         self.gathering: dict[int, int] = {}  # waiting for the rest of their warp or warpgroup
         self._polling: dict[object, list[tuple[int, int]]] = {}
-        self._ranks = ranks
+        self._ranks, self._turns = order
         self._loops = self._idle_loops = self._idle_turns = 0
 
     def next(self) -> tuple[int, int]:
-        pc = min(self.ready, key=self._ranks.__getitem__)
+        pc = min(self.ready, key=self._turns.__getitem__)
         return pc, self.ready.pop(pc)
 
     def resume(self, pc: int, bits: int) -> None:
