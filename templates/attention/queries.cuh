@@ -89,8 +89,7 @@ struct Rows {
   VariantRow varied[OWN_ROWS];
 {% endif %}
 
-  // The scale is never 0, which would make a hidden key's −inf a NaN.
-  INLINE float pending_scale(int row) const { return scales_first ? LOGIT_TO_BASE_2 : fmaxf(scale[row], 1e-37f); }
+  INLINE float pending_scale(int row) const { return scales_first ? LOGIT_TO_BASE_2 : scale[row]; }
 };
 
 INLINE Rows prepare_rows(const Params& p, const Item& item, Split split, EarlyQueries queries = {}) {
@@ -131,5 +130,7 @@ INLINE Rows prepare_rows(const Params& p, const Item& item, Split split, EarlyQu
     rows.varied[row] = prepare_variant(p, sequence_of(p, item, query), head_of(item, own_row(row)), position);
   });
 {% endif %}
+  // The softmax's scale is never 0, which would make a hidden key's −inf a NaN.
+  if (!rows.scales_first) for_own_rows([&](int row) { rows.scale[row] = fmaxf(rows.scale[row], 1e-37f); });
   return rows;
 }

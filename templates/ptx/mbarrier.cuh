@@ -8,6 +8,11 @@ struct Mbarrier {
   INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
+  // A whole warp calls this, and arrives once.
+  INLINE void arrive_for_warp() {
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+                 ::"r"(shared_address(this)) : "memory");
+  }
   INLINE void arrive_expecting(u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  ::"r"(shared_address(this)), "r"(bytes) : "memory");
@@ -21,11 +26,8 @@ struct Mbarrier {
   }
   // Returns once the phase of this parity is over. On a new barrier, parity 1 counts as over.
   INLINE void wait(u32 parity) {
-    u32 over;
-    do {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                   : "=r"(over) : "r"(shared_address(this)), "r"(parity) : "memory");
-    } while (!over);
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+                 ::"r"(shared_address(this)), "r"(parity) : "memory");
   }
 };
 

@@ -157,6 +157,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, {{ tiling.blocks_per_sm }}
   for (u32 is_first = unhoisted(true);; is_first = unhoisted(false)) {
     if (is_first) {
       const Survey survey = survey_requests(p{{ ", [&] { speculative_load.start(p); }" if tiling.loads_speculatively }});
+{% if shape.tokens.ragged and not tiling.tiled %}
+      if (!survey.items & p.served_from > 1) break;  // A middle tier often has no request, and the first has filled the idle rows.
+{% endif %}
       cursor = find_share(p, survey);
 {% if tiling.widens_fragments and not tiling.has_fp8_mma %}
       // Widening by bit operations leaves no register for what the compiler would work out for this call ahead of the loop.

@@ -29,7 +29,7 @@ template <class From, class To, int FIRST, int END, int STEP> INLINE void widen_
 INLINE void publish_widened(Mbarrier& full) {
   fence_async_proxy();
   sync_warp();
-  if (is_elected()) full.arrive();
+  full.arrive_for_warp();
 }
 
 {% if tiling.has_value_buffer %}
@@ -41,7 +41,7 @@ INLINE void widen_tile(const Tile& tile, Ring ring) {
   widen_panels<KeyTile, ValueTile, {{ held.panels.start }}, {{ held.panels.stop }}, 1>(keys_in(ring.stage), values_in(ring.stage), tile);
   publish_widened(shared().{{ part }}full[ring.stage]);
   {% endfor %}
-  if (is_elected()) shared().empty[ring.stage].arrive();
+  shared().empty[ring.stage].arrive_for_warp();
 }
 {% else %}
 // A narrow panel's second half goes to the free panel behind it. The same thread then widens the first half over the narrow one.

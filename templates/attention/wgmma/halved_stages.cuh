@@ -17,7 +17,7 @@ INLINE void start_stage_scores(u32 group, Scores& scores, Ring ring) {
 INLINE void receive_values(u32, const Tile&, Ring) {}
 INLINE void release_keys(u32, u32) {}
 INLINE void release_values(u32 group, u32 stage) {
-  if (is_elected()) (group ? shared().right_empty : shared().empty)[stage].arrive();
+  (group ? shared().right_empty : shared().empty)[stage].arrive_for_warp();
 }
 
 INLINE void pass_stage(u32, Ring) {}  // These tiles are never empty.

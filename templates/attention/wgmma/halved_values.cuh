@@ -5,10 +5,10 @@ INLINE void start_stage_scores(u32 group, Scores& scores, Ring ring) { start_sco
 INLINE void receive_values(u32, const Tile&, Ring ring) { shared().values_full[ring.stage].wait(ring.parity); }
 
 INLINE void release_keys(u32 group, u32 stage) {
-  if (group == 0 && is_elected()) shared().empty[stage].arrive();
+  if (group == 0) shared().empty[stage].arrive_for_warp();
 }
 INLINE void release_values(u32 group, u32 stage) {
-  if (is_elected()) (group ? shared().right_empty : shared().values_empty)[stage].arrive();
+  (group ? shared().right_empty : shared().values_empty)[stage].arrive_for_warp();
 }
 
 INLINE void pass_stage(u32, Ring) {}  // These tiles are never empty.

@@ -21,12 +21,12 @@ INLINE void receive_values(u32 group, const Tile& tile, Ring ring) {
 
 INLINE void release_keys(u32, u32 stage) {
 {% if values and not tiling.frees_whole_stages %}
-  if (is_elected()) shared().empty[stage].arrive();
+  shared().empty[stage].arrive_for_warp();
 {% endif %}
 }
 
 INLINE void release_values(u32, u32 stage) {
-  if (is_elected()) shared().{{ values }}empty[stage].arrive();
+  shared().{{ values }}empty[stage].arrive_for_warp();
 }
 
 // Gives back a stage that has arrived, without multiplying.
