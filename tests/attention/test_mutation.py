@@ -22,7 +22,7 @@ MUTATIONS = [
     (r"acq_rel", "release"),
     (r"fence\.proxy\.async[^;]*;|wgmma\.wait_group[^;]*;|wgmma\.commit_group[^;]*;", ""),
     (r"mbarrier\.try_wait[^;]*;", "setp.eq.u32 p, 0, 0;"),
-    (r"mbarrier\.arrive[^;]*;", ""),
+    (r"(@p )?mbarrier\.arrive[^;]*;", ""),
     (r"tcgen05\.(fence|wait|commit|dealloc)[^;]*;", ""),
 ]
 EXCUSE = "the emulator cannot see"
@@ -71,7 +71,8 @@ def survivors(spec, build_case, sm_count, *more_builders):
         emulator.mutated = artifact.ptx[: match.start()] + other + artifact.ptx[match.end() :]
         try:
             check_all()
-        except (xqajit.KernelFault, AssertionError):
+        except (xqajit.KernelFault, AssertionError) as error:
+            assert "malformed PTX" not in str(error), match[0]  # A mutant that cannot run proves nothing.
             continue
         lines = source_lines(artifact, match.start())
         if not any(EXCUSE in line for line in lines):

@@ -58,7 +58,7 @@ def _order_blocks(entries: list[int], blocks: set[int], successors: Graph, prede
         if header in unplaced:
             body = set(_postorder([header], unplaced, predecessors)) - {header}
             order.append(header)
-            if body:
+            if body or header in successors[header]:
                 order += [*_order_blocks(successors[header], body, successors, predecessors), header]
     return order
 
