@@ -61,6 +61,7 @@ def test_shapes_and_special_values_must_agree(got, want, error):
         pytest.param(xqajit.DecodeSpec(128, 32, 8), marks=pytest.mark.slow),
         pytest.param(xqajit.DecodeSpec(64, 8, 2, batch_invariant=True), marks=pytest.mark.slow),
         pytest.param(xqajit.DecodeSpec(128, 8, 2, max_q_len=64), marks=pytest.mark.slow),
+        pytest.param(xqajit.DecodeSpec(64, 8, 2, max_q_len=4096), marks=pytest.mark.slow),
         pytest.param(xqajit.MlaSpec(128), marks=pytest.mark.slow),
     ],
     ids=str,

@@ -15,7 +15,7 @@ from xqajit.ops.packed import pack_nvfp4, pack_records, unpack_nvfp4, unpack_rec
 from xqajit.ops.runs import ceil_div
 
 LSE_TOLERANCE = 2e-2
-SPLIT_TOKENS = 700  # The scheduler leaves a sequence of 540 tokens whole, and so does batch invariance one of 512.
+SPLIT_TOKENS = 1400  # A wide kernel with heads of 64 leaves 1,100 tokens whole, since a merge would cost it more.
 
 
 def on_many_sms(case: Case) -> Case:
