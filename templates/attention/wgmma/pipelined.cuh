@@ -32,7 +32,7 @@ INLINE void attend_split(const Params& p, const Segment& s, Split split, const R
 {% if tiling.overlaps_softmax %}
     finish_adding();
 {% endif %}
-    correction.apply(output);
+    if (behind != ring.stage) correction.apply(output);  // Before the first tile, the output is zero.
     weights = pack_weights(scores);
     behind = ring.stage, ring.advance();
     if (index == split.end) break;
