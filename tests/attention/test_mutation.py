@@ -32,7 +32,12 @@ class Mutant(xqajit.Emulator):
     original = mutated = None
 
     def launch(self, ptx, **options):
-        super().launch(self.mutated if ptx == self.original else ptx, **options)
+        try:
+            super().launch(self.mutated if ptx == self.original else ptx, **options)
+        except xqajit.KernelFault as fault:
+            if "malformed PTX" in str(fault):
+                pytest.fail(f"a mutant that cannot run proves nothing: {fault}")
+            raise
 
 
 def source_lines(artifact, offset):
@@ -71,8 +76,7 @@ def survivors(spec, build_case, sm_count, *more_builders):
         emulator.mutated = artifact.ptx[: match.start()] + other + artifact.ptx[match.end() :]
         try:
             check_all()
-        except (xqajit.KernelFault, AssertionError) as error:
-            assert "malformed PTX" not in str(error), match[0]  # A mutant that cannot run proves nothing.
+        except (xqajit.KernelFault, AssertionError):
             continue
         lines = source_lines(artifact, match.start())
         if not any(EXCUSE in line for line in lines):
