@@ -143,5 +143,5 @@ def _block_scales(name: str, value: object, cache: View, stored: CacheFormat, wr
 
 def _require_aligned(view: View, needed: int) -> None:
     if view.alignment < needed:
-        strides = [stride * view.itemsize for stride in view.strides[:-1]]
+        strides = view.byte_strides[:-1]
         raise InputError(f"{view.name}'s address and strides ({strides} bytes) must be multiples of {needed} bytes")

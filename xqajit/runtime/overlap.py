@@ -68,8 +68,7 @@ class Overlaps:
 
 def _rows_coincide(first: View, second: View) -> bool:
     """Tells whether each row of one starts where that row of the other does, if the first ones do."""
-    steps = [[stride * view.itemsize for stride in view.strides[:-1]] for view in (first, second)]
-    return first.shape[:-1] == second.shape[:-1] and steps[0] == steps[1]
+    return first.shape[:-1] == second.shape[:-1] and first.byte_strides[:-1] == second.byte_strides[:-1]
 
 
 def _require_distinct_elements(view: View) -> None:

@@ -78,7 +78,7 @@ class Step:
                 name=view.name,
                 address=addresses[view.address_index] + view.span[0],
                 shape=view.shape,
-                strides=tuple(abs(stride) * view.itemsize for stride in view.strides),
+                strides=tuple(map(abs, view.byte_strides)),
                 itemsize=view.itemsize,
                 writable=view.address_index in self.written,
                 initialized=not self.starts_afresh(view),

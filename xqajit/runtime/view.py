@@ -37,9 +37,14 @@ class View:
         return dtypes.itemsize(self.dtype)
 
     @property
+    def byte_strides(self) -> list[int]:
+        itemsize = self.itemsize
+        return [stride * itemsize for stride in self.strides]
+
+    @property
     def alignment(self) -> int:
         """Returns the largest power of two, up to 16, that divides the address of every row."""
-        return alignment_of(self.address_alignment, *(stride * self.itemsize for stride in self.strides[:-1]))
+        return alignment_of(self.address_alignment, *self.byte_strides[:-1])
 
     @property
     def span(self) -> tuple[int, int]:

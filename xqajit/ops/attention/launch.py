@@ -90,7 +90,8 @@ class Attention:
 
     def byte_strides(self, cache: View) -> list[int]:
         """Gives the strides over pages, tokens and heads. Among packed keys, every token starts a page."""
-        return [cache.strides[axis] * cache.itemsize for axis in (1 if self.kv_offsets else 0, 1, 2)]
+        page, token, head = cache.byte_strides[:3]
+        return [token if self.kv_offsets else page, token, head]
 
 
 def page_table_for(value: object, queries: Queries) -> View:

@@ -19,7 +19,7 @@ class IndexCache:
     @property
     def byte_strides(self) -> list[int]:
         """Gives the strides over pages and their tokens."""
-        return [stride * self.view.itemsize for stride in self.view.strides[:2]]
+        return self.view.byte_strides[:2]
 
 
 def packed_alignment(page_size: int) -> int:

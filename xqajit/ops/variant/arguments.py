@@ -58,15 +58,11 @@ def bind(variant: object, values: object) -> Bound:
     block = VariantArguments(
         variant_arrays=views,
         variant_sizes=[size for view in views for size in _padded(view.shape if view else ())],
-        variant_strides=[stride for view in views for stride in _padded(_byte_strides(view) if view else ())],
+        variant_strides=[stride for view in views for stride in _padded(view.byte_strides if view else ())],
         variant_integers=[value if isinstance(value, int) else 0 for value in values],
         variant_floats=[value if isinstance(value, float) else 0 for value in values],
     )
     return Bound(*fields, block if values else None)
-
-
-def _byte_strides(view: View) -> list[int]:
-    return [stride * view.itemsize for stride in view.strides]
 
 
 def _padded(numbers: Sequence[int]) -> list[int]:
